@@ -1,0 +1,1 @@
+"""The round coordinator, its store, its HTTP API and the embedded broker."""

@@ -1,0 +1,1 @@
+"""A device that takes part in a federation."""

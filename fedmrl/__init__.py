@@ -1,0 +1,1 @@
+"""The library under the aggregator, the devices and the simulator."""
