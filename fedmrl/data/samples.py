@@ -12,7 +12,10 @@ class Samples:
     """`x[rows[i]]` is sample i and `y[i]` its class, so that subsets share one array, resident or memory-mapped."""
 
     x: np.ndarray
-    """Any number of samples of the task's shape, not normalised: uint8 for images, otherwise float32."""
+    """Any number of samples of the task's shape, not normalised: uint8 for images, otherwise float32.
+
+    It may be a view of overlapping windows, far larger than the memory behind it: index it, never copy it whole.
+    """
     rows: np.ndarray
     y: np.ndarray
 
@@ -39,3 +42,9 @@ class Dataset:
     train: Samples
     validation: Samples
     test: Samples
+    skipped: tuple[tuple[str, str], ...] = ()
+    """What was left out: each file, and why."""
+
+    @property
+    def splits(self) -> dict[str, Samples]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
