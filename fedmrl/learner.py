@@ -1,0 +1,207 @@
+"""One client's side of training, the same on a device and in the simulator, and its one stored format."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from fedmrl import codec
+from fedmrl.data.samples import Dataset, Samples
+from fedmrl.errors import Diverged, InputError
+from fedmrl.hardware import Hardware
+from fedmrl.methods import METHODS
+from fedmrl.methods.readout import Predictor
+from fedmrl.models.catalog import resolve_model
+from fedmrl.models.zoo import shared_model
+from fedmrl.recipes import Recipe
+from fedmrl.seeds import derive, generator
+from fedmrl.shared_model import SharedModel
+from fedmrl.task import TaskSpec
+from fedmrl.tensors import ABOUT, Weights, describe, description
+from fedmrl.training import loop, scoring
+from fedmrl.training.batches import BatchSource
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Trained:
+    payload: bytes
+    """The encoded change to the shared model. Empty where the method shares none."""
+    samples: int
+    """The update's weight in the average."""
+    trained: int
+    """Samples trained on, over all epochs."""
+    loss: float
+
+
+class Learner:
+    def __init__(
+        self,
+        name: str,
+        task: TaskSpec,
+        recipe: Recipe,
+        model: str,
+        seed: int,
+        hardware: Hardware,
+        method: str = "fedmrl",
+    ) -> None:
+        self.name, self.task, self.recipe, self.seed, self.hardware = name, task, recipe, seed, hardware
+        self.model, self.method_name = resolve_model(model, task), method
+        self.method = METHODS[method](task, recipe, self.model, seed)
+        self.method.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.rounds_trained = 0
+        self.scores: dict[str, float] = {}
+
+    @property
+    def variant(self) -> str:
+        """The variant that `auto` stands for."""
+        with torch.no_grad():
+            return self.method.choose_variant(self.scores)
+
+    def train(
+        self,
+        snapshot: bytes,
+        data: Dataset,
+        round: int,
+        rounds: int,
+        *,
+        work: float = 1.0,
+        batch_size: int | None = None,
+        between_steps: Callable[[], None] | None = None,
+    ) -> Trained:
+        """Train one round from the shared model in `snapshot`. After any exception, load the learner again."""
+        before = self._adopt(snapshot, data)
+        rng = generator(self.seed, "train", self.name, round)
+        torch.manual_seed(derive(self.seed, "dropout", self.name, round))
+        recipe = self.recipe.model_copy(update={"batch_size": batch_size or self.recipe.batch_size})
+        batches = self._source(data.train).shuffled(recipe, work, self.hardware.dtype, rng)
+        trained, loss = loop.train(self.method, batches, recipe.rate(round, rounds), self.hardware, between_steps)
+
+        norms = torch._foreach_norm([t for t in self.method.state_dict().values() if t.is_floating_point()])
+        if not math.isfinite(loss + torch.stack(norms).sum().item()):
+            raise Diverged(f"training diverged in round {round}: its loss or weights are not finite. Try a lower rate.")
+        self.rounds_trained += 1
+        payload = b""
+        if before:
+            after = _arrays(self.method.models()["shared"])
+            payload = codec.encode({name: after[name] - before[name] for name in after}, recipe.upload_bits, rng)
+        return Trained(payload, len(data.train), trained, loss)
+
+    def settle(self, snapshot: bytes, data: Dataset) -> None:
+        """Build on the shared model in `snapshot`, fit the blends on validation data, and score each variant there."""
+        if self._adopt(snapshot, data) and self.recipe.local_statistics and len(data.train) > 1:
+            scoring.measure_statistics(self.method.models()["shared"], self._source(data.train).in_order())
+        self.scores = {}
+        if len(data.validation):
+            features, y = scoring.extract(self.method, self._source(data.validation))
+            with torch.no_grad():
+                self.method.fit(features, y)
+            self.scores = scoring.accuracies(self.method, features, y)
+
+    def evaluate(self, samples: Samples) -> dict[str, float]:
+        """Percent correct by variant, or nothing for no samples."""
+        if not len(samples):
+            return {}
+        return scoring.accuracies(self.method, *scoring.extract(self.method, self._source(samples)))
+
+    @torch.no_grad()
+    def predictor(self, variant: str) -> nn.Module:
+        readouts = self.method.readouts()
+        if variant not in readouts:
+            raise InputError(f"a {self.method_name} client has no variant '{variant}'. It has: {', '.join(readouts)}.")
+        extractors = {name: model.extractor for name, model in self.method.models().items()}
+        return Predictor(self.task, extractors, readouts[variant])
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that is stored, ready for safetensors."""
+        about = {
+            "format": FORMAT,
+            "name": self.name,
+            "task": self.task.model_dump(mode="json"),
+            "recipe": self.recipe.model_dump(mode="json"),
+            "model": self.model,
+            "seed": self.seed,
+            "method": self.method_name,
+            "rounds_trained": self.rounds_trained,
+            "scores": self.scores,
+        }
+        state = {name: tensor.cpu().contiguous() for name, tensor in self.method.state_dict().items()}
+        return _untied(state) | {ABOUT: torch.from_numpy(describe(about))}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Become the client whose `tensors` these are. Rows for classes that it did not know start at zero."""
+        about = description(tensors[ABOUT].numpy())
+        self.name, self.rounds_trained, self.scores = about["name"], about["rounds_trained"], about["scores"]
+        _copy_into(self.method, tensors)
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save(self.tensors())
+
+    @classmethod
+    def from_bytes(cls, content: bytes, hardware: Hardware, task: TaskSpec | None = None) -> "Learner":
+        """`task` may have more classes than the stored one."""
+        try:
+            tensors = safetensors.torch.load(content)
+            about: dict[str, Any] = description(tensors[ABOUT].numpy())
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise InputError(f"the stored model is damaged ({error}). Restore it from a backup.") from None
+        if about["format"] != FORMAT:
+            raise InputError(f"the stored model has format {about['format']}, from a later fedmrl. Upgrade fedmrl.")
+        task, recipe = task or TaskSpec(**about["task"]), Recipe(**about["recipe"])
+        learner = cls(about["name"], task, recipe, about["model"], about["seed"], hardware, about["method"])
+        learner.restore(tensors)
+        return learner
+
+    def _source(self, samples: Samples) -> BatchSource:
+        return BatchSource(samples, self.task, self.hardware.device)
+
+    def _adopt(self, snapshot: bytes, data: Dataset) -> Weights:
+        """Take on the shared model and this data's class prior. Returns the shared weights as decoded."""
+        self.method.count_classes(torch.from_numpy(np.array(data.train.y)))
+        if "shared" not in self.method.models():
+            return {}
+        weights = codec.decode(snapshot)
+        _copy_into(self.method.models()["shared"], {name: torch.from_numpy(array) for name, array in weights.items()})
+        return weights
+
+
+def first_shared_model(task: TaskSpec, recipe: Recipe, seed: int) -> SharedModel:
+    return SharedModel(_arrays(shared_model(task, recipe, seed)))
+
+
+def score_alone(learner: Learner, data: Dataset, rounds: int) -> float:
+    """The test accuracy that the same private model reaches in as many rounds with no federation."""
+    alone = Learner(
+        learner.name, learner.task, learner.recipe, learner.model, learner.seed, learner.hardware, "standalone"
+    )
+    for round in range(1, rounds + 1):
+        alone.train(b"", data, round, rounds)
+    return alone.evaluate(data.test)[alone.variant]
+
+
+def _arrays(model: nn.Module) -> Weights:
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in model.state_dict().items()}
+
+
+def _untied(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as the tied weights of a user's model do."""
+    owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in state.items()}
+    return {name: t if owners[t.untyped_storage().data_ptr()] == name else t.clone() for name, t in state.items()}
+
+
+def _copy_into(model: nn.Module, stored: dict[str, Tensor]) -> None:
+    for name, tensor in model.state_dict().items():
+        source = stored.get(name)
+        by_class = name == "prior" or name.split(".")[-2:-1] == ["header"]
+        if source is not None and by_class and len(source) < len(tensor):
+            tensor = tensor.zero_()[: len(source)]
+        if source is None or source.shape != tensor.shape:
+            raise InputError(f"the stored weights do not fit the model at {name}. Was the model's definition changed?")
+        tensor.copy_(source)
