@@ -1,0 +1,29 @@
+"""The `fedmrl` command. Each module of commands imports its package only when a command runs, so help is instant."""
+
+import logging
+import sys
+
+import typer
+
+from fedmrl.errors import FedMRLError, InputError
+from fedmrl_cli import demo, device, operator, research, shipping
+
+app = typer.Typer(
+    help="Federated learning for unlike edge devices.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (demo, operator, device, shipping, research):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    for package in ("fedmrl", "aggregator", "edge_client", "export", "simulator", "fedmrl_cli"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        app()
+    except FedMRLError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

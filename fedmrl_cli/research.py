@@ -1,0 +1,117 @@
+"""The researcher's commands."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from fedmrl.data.options import ReadOptions
+from fedmrl.errors import InputError
+from fedmrl.recipes import DEFAULT_RECIPE, recipe_for
+from fedmrl_cli.data_options import DATA_HELP, reads_data
+
+app = typer.Typer()
+
+
+@app.command()
+@reads_data
+def simulate(
+    reading: ReadOptions,
+    data: Annotated[str, Option(help=DATA_HELP)],
+    out: Annotated[Path, Option(help="The folder that holds the run. The same command resumes it.")],
+    method: Annotated[str, Option(help="fedmrl, standalone or fedavg.")] = "fedmrl",
+    recipe: Annotated[str, Option(help="edge, or paper for FedMRL as published.")] = DEFAULT_RECIPE,
+    clients: Annotated[int | None, Option(help="Ten, or one for each file, by default.")] = None,
+    participation: Annotated[float | None, Option(help="The share of clients in a round. Ten by default.")] = None,
+    partition: Annotated[str, Option(help="classes:K, dirichlet:A, iid or files.")] = "dirichlet:0.5",
+    rounds: int = 100,
+    epochs: Annotated[int | None, Option(help="Local epochs in a round. The recipe's by default.")] = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    d1: Annotated[int | None, Option(help="The width of the shared model's features.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe.")
+    ] = None,
+    models: Annotated[str, Option(help="Private models, dealt to clients in turn: names or FILE.py:FACTORY.")] = "",
+    dropout: Annotated[float, Option(help="The chance that a selected client fails to report.")] = 0.0,
+    faulty: Annotated[str | None, Option(help="scale:SHARE multiplies some clients' updates by 1,000.")] = None,
+    device: Annotated[str, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:1.")] = "auto",
+    precision: Annotated[str, Option(help="auto, fp32 or bf16.")] = "auto",
+    workers: Annotated[int | None, Option(help="Processes. One per core, or per GPU, by default.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
+    seed: int = 0,
+) -> None:
+    """Simulate a federation, and write summary.json and rounds.jsonl."""
+    import simulator
+
+    overrides = {"epochs": epochs, "batch_size": batch_size, "lr": lr, "d1": d1} | dict(map(_change, changes or ()))
+    settings = simulator.Settings(
+        data=data,
+        reading=reading,
+        method=method,
+        recipe=recipe_for(recipe, **overrides),
+        clients=clients,
+        participation=participation,
+        partition=partition,
+        rounds=rounds,
+        models=[name.strip() for name in models.split(",") if name.strip()],
+        precision=precision,
+        seed=seed,
+        dropout=dropout,
+        faulty=faulty,
+    )
+    with _progress(rounds) as show:
+        summary = simulator.simulate(settings, out, device=device, workers=workers, ray=ray, on_round=show)
+    print(f"{'accuracy':<14}{_percent(summary['accuracy'])}")
+    for variant, accuracy in summary["accuracy_by_variant"].items():
+        print(f"{variant:<14}{_percent(accuracy)}")
+    print(f"{'traffic':<14}{summary['bytes_up'] / 1e6:,.1f} MB up, {summary['bytes_down'] / 1e6:,.1f} MB down")
+    print(f"{'speed':<14}{summary['samples_per_second']:,.0f} samples a second")
+    print(f"{'summary':<14}{out / 'summary.json'}")
+
+
+def _change(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: write it as KEY=VALUE, such as weight_decay=0.001.")
+    return key.strip().replace("-", "_"), int(value) if value.isdecimal() else value
+
+
+def _percent(accuracy: float | None) -> str:
+    return "no test samples" if accuracy is None else f"{accuracy:.2f}%"
+
+
+@contextmanager
+def _progress(rounds: int) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """A bar on a terminal. Elsewhere, such as in a log file, a line whenever there is a new accuracy."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("round"),
+        MofNCompleteColumn(),
+        BarColumn(),
+        TimeRemainingColumn(),
+        "left",
+        "{task.description}",
+    )
+    with Progress(*columns, console=console, refresh_per_second=2, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=rounds, start=False)
+
+        def show(line: dict[str, Any]) -> None:
+            if not bar.tasks[0].started:  # rounds from before a resume must not count as speed
+                bar.reset(task, completed=line["round"])
+            bar.update(task, completed=line["round"])
+            if line["validation_accuracy"] is not None:
+                latest = f"validation accuracy {_percent(line['validation_accuracy'])}"
+                bar.update(task, description=latest)
+                if bar.disable:
+                    left = bar.tasks[0].time_remaining or 0
+                    print(f"round {line['round']}/{rounds}, {left:.0f} s left, {latest}", file=sys.stderr)
+
+        yield show

@@ -1,0 +1,185 @@
+"""A simulation from its first round to its summary."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from fedmrl.allocator import keep_freed_memory
+from fedmrl.errors import InputError
+from fedmrl.seeds import generator
+from fedmrl.selection import select
+from fedmrl.shared_model import Update
+from simulator.clients import Client, fingerprint, make_clients
+from simulator.folder import Progress, RunFolder
+from simulator.jobs import Job, Result, labels_of, write_inputs
+from simulator.pools import Pool, open_pool
+from simulator.settings import Settings
+from simulator.summary import mean_accuracy, mean_scores, write_summary
+
+log = logging.getLogger(__name__)
+
+SNAPSHOT_SECONDS = 60
+VALIDATE_EVERY = 10
+
+Watcher = Callable[[dict[str, Any]], None]
+
+
+def simulate(
+    settings: Settings,
+    out: str | Path,
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+    ray: str | None = None,
+    on_round: Watcher | None = None,
+) -> dict[str, Any]:
+    """Run or resume the simulation in the folder `out`, and return its summary.
+
+    `on_round` is given each line of `rounds.jsonl` as it is written. Workers are fresh processes that import the main
+    module, so a script calls this under `if __name__ == "__main__"`.
+    """
+    keep_freed_memory()
+    folder = RunFolder(Path(out))
+    with closing(open_pool(settings, device, workers, ray)) as pool:
+        clients, settings = make_clients(settings)
+        with folder.opened(settings, fingerprint(clients)) as progress:
+            if folder.summary.exists():
+                return json.loads(folder.summary.read_bytes())
+            simulation = _Simulation(settings, clients, folder, progress, pool)
+            simulation.train(on_round)
+            return simulation.summarise()
+
+
+class _Simulation:
+    def __init__(
+        self, settings: Settings, clients: dict[str, Client], folder: RunFolder, progress: Progress, pool: Pool
+    ) -> None:
+        self.settings, self.clients, self.folder, self.pool = settings, clients, folder, pool
+        self.task = next(iter(clients.values())).data.task
+        self.eligible = [name for name, client in clients.items() if len(client.data.train)]
+        first, self.hardware = pool.begin(settings, self.task)
+        self.progress, self.shared = progress, folder.shared_model(progress) if progress.round else first
+        self.saved_round = progress.round
+        self.seconds_per_sample: dict[str, float] = {}
+        """By model, as last measured. It orders a round's jobs, which changes no result."""
+
+    def train(self, on_round: Watcher | None) -> None:
+        saved_at = clock = time.perf_counter()
+        try:
+            while self.progress.round < self.settings.rounds:
+                line = self._round(clock)
+                clock += line["seconds"]
+                if on_round:
+                    on_round(line)
+                if clock - saved_at > SNAPSHOT_SECONDS:
+                    self._save()
+                    saved_at = clock
+        finally:
+            self._save()
+
+    def _round(self, started: float) -> dict[str, Any]:
+        settings, before = self.settings, self.progress
+        round = before.round + 1
+        selected = select(self.eligible, settings.participation or 1, settings.seed, round)
+        present = [
+            name for name in selected if generator(settings.seed, "drop", name, round).random() >= settings.dropout
+        ]
+        download = self._publish()
+        results = self._train(present, round)
+        reported = {name: results[name] for name in present if not results[name].diverged}
+        diverged = [name for name in present if name not in reported]
+        if diverged and not reported and not before.last_trained:
+            raise InputError(f"every client diverged in round {round}. Lower --lr from {settings.recipe.lr}.")
+        if diverged:
+            log.warning("round %d: training diverged on %s, which keep their earlier state", round, ", ".join(diverged))
+
+        files = {name: self._update_file(position) for position, name in enumerate(present)}
+        updates = [Update(name, len(self.clients[name].data.train), files[name]) for name in reported]
+        shared = self.shared.advance(updates, settings.recipe) if self.shared.weights else self.shared
+        scores = [result.validation for result in reported.values()]
+        line: dict[str, Any] = {
+            "round": round,
+            "selected": selected,
+            "reported": list(reported),
+            "loss": fmean(result.loss for result in reported.values()) if reported else None,
+            "validation_accuracy": mean_accuracy(scores, [result.variant for result in reported.values()]),
+            "samples": sum(result.trained for result in reported.values()),
+            "bytes_up": sum(files[name].stat().st_size for name in reported),
+            "bytes_down": download * len(selected),
+            "seconds": time.perf_counter() - started,
+        }
+        after = Progress.model_construct(
+            round=round,
+            last_trained=before.last_trained | dict.fromkeys(reported, round),
+            log_bytes=self.folder.log_round(line),
+            diverged=before.diverged + len(diverged),
+            **{key: getattr(before, key) + line[key] for key in ("samples", "bytes_up", "bytes_down", "seconds")},
+        )
+        self.progress, self.shared = after, shared  # one statement, so that Ctrl-C saves a whole round
+        for name in reported.keys() & before.last_trained.keys():
+            self.folder.retire(self.folder.client_file(name, before.last_trained[name]))
+        return line
+
+    def _train(self, names: list[str], round: int) -> dict[str, Result]:
+        """The longest jobs start first, so that the workers finish together."""
+        validate = round % VALIDATE_EVERY == 0 or round == self.settings.rounds
+        jobs = [
+            self._job(name, {"state": self.folder.client_file(name, round), "update": self._update_file(i)}, validate)
+            for i, name in enumerate(names)
+        ]
+        jobs.sort(key=lambda job: -len(job.labels[0]) * self.seconds_per_sample.get(job.model, 1.0))
+        results = self.pool.run(jobs)
+        for job, result in zip(jobs, results, strict=True):
+            pace = result.seconds / len(job.labels[0])
+            self.seconds_per_sample[job.model] = (self.seconds_per_sample.get(job.model, pace) * 3 + pace) / 4
+        return {job.name: result for job, result in zip(jobs, results, strict=True)}
+
+    def summarise(self) -> dict[str, Any]:
+        """Score every client, selected or not, on the final shared model."""
+        self._publish()
+        results = self.pool.run([self._job(name, {}) for name in self.clients])
+        validation, variants = [result.validation for result in results], [result.variant for result in results]
+        return write_summary(
+            self.folder.summary,
+            test_scores=[result.test for result in results],
+            variants=variants,
+            bytes_up=self.progress.bytes_up,
+            bytes_down=self.progress.bytes_down,
+            samples=self.progress.samples,
+            seconds=self.progress.seconds,
+            settings=self.settings.model_dump(mode="json"),
+            hardware=self.hardware,
+            client_names=list(self.clients),
+            validation_by_variant=mean_scores(validation),
+            faulty_clients=[name for name, client in self.clients.items() if client.fault],
+            diverged=self.progress.diverged,
+        )
+
+    def _job(self, name: str, writes: dict[str, Path], validate: bool = False) -> Job:
+        client = self.clients[name]
+        inputs = self.folder.inputs_file(name)
+        if not inputs.exists():
+            write_inputs(client.data, inputs)
+        reads = {"inputs": inputs, "snapshot": self.folder.scratch / "snapshot"}
+        if name in self.progress.last_trained:
+            reads["state"] = self.folder.client_file(name, self.progress.last_trained[name])
+        labels, round = labels_of(client.data), self.progress.round + 1
+        return Job(self.settings, self.task, name, client.model, client.fault, labels, reads, writes, round, validate)
+
+    def _publish(self) -> int:
+        """Put the shared model where jobs read it, and return its size."""
+        snapshot = self.shared.snapshot(self.settings.recipe) if self.shared.weights else b""
+        return (self.folder.scratch / "snapshot").write_bytes(snapshot)
+
+    def _update_file(self, position: int) -> Path:
+        return self.folder.scratch / f"update-{position}"
+
+    def _save(self) -> None:
+        if self.progress.round > self.saved_round:
+            self.folder.save(self.progress, self.shared)
+            self.saved_round = self.progress.round
