@@ -1,0 +1,83 @@
+"""`init`: makes a FED folder, with its keys, its settings and the first shared model."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from aggregator.certificates import Authority
+from aggregator.federation import BROKER_FILES, KEYS, SETTINGS, UNFINISHED, Federation
+from aggregator.mosquitto import write_configuration
+from aggregator.settings import Settings
+from aggregator.store import DATABASE, Store
+from fedmrl.errors import InputError
+from fedmrl.files import hold_folder, write_atomic
+from fedmrl.shared_model import SharedModel
+from fedmrl.task import TaskSpec
+from fedmrl.wire.charter import Charter
+from fedmrl.wire.messages import AGGREGATOR
+
+
+def init(folder: Path | str, task: TaskSpec, *, model: SharedModel | None = None, **settings: Any) -> Federation:
+    """`settings` are keys of federation.toml. On an existing federation this only checks that they agree with it."""
+    folder, given = Path(folder), {key: value for key, value in settings.items() if value is not None}
+    chosen = Settings.checked(given, "options")
+    if (folder / DATABASE).exists() and not (folder / UNFINISHED).exists():
+        return _same_as_asked(Federation(folder), task, {key: getattr(chosen, key) for key in given})
+    if folder.exists() and not (folder / UNFINISHED).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already holds something else. Name a new or an empty folder.")
+    if chosen.address.host.endswith(".amazonaws.com"):
+        limits = {"broker_messages_per_second": 100, "broker_bytes_per_second": 512 * 1024}
+        chosen = Settings.checked(limits | given, "options")
+    charter = Charter(task=task, recipe=chosen.training_recipe(), seed=chosen.seed)
+    if model is None:
+        from fedmrl.learner import first_shared_model  # Loads torch, which nothing else in this package needs.
+
+        model = first_shared_model(task, charter.recipe, charter.seed)
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / UNFINISHED).touch()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be made ({error.strerror}).") from None
+    with hold_folder(folder):
+        _fill(folder, chosen, charter, model)
+        (folder / UNFINISHED).unlink()
+    return Federation(folder)
+
+
+def _fill(folder: Path, settings: Settings, charter: Charter, model: SharedModel) -> None:
+    federation = secrets.token_hex(8)
+    authority = Authority.create(federation)
+    keys, broker = folder / KEYS, folder / BROKER_FILES
+    keys.mkdir(0o700, exist_ok=True)
+    broker.mkdir(exist_ok=True)
+    for file, content in {
+        folder / SETTINGS: settings.to_toml(),
+        keys / "authority.pem": authority.private_pem(),
+        keys / "aggregator.pem": authority.certify_client(AGGREGATOR).private_pem(),
+        keys / "signing.key": Ed25519PrivateKey.generate().private_bytes_raw().hex(),
+        keys / "token": secrets.token_hex(24),
+        broker / "broker.pem": authority.certify_broker().private_pem(),
+    }.items():
+        write_atomic(file, content, secret=True)
+    write_atomic(broker / "ca.pem", authority.public_pem())
+    write_atomic(broker / "revoked.pem", authority.revocation_list([]))
+    write_configuration(broker, federation, settings.address)
+    for leftover in folder.glob(f"{DATABASE}*"):
+        leftover.unlink()
+    Store.create(folder, federation, charter, model.to_bytes()).close()
+
+
+def _same_as_asked(federation: Federation, task: TaskSpec, asked: dict[str, Any]) -> Federation:
+    has = federation.status().task
+    found = federation.settings.model_dump()
+    if not has.extends(task):
+        found, asked = found | has.model_dump(), asked | task.model_dump()
+    if differing := [key for key, value in asked.items() if found[key] != value]:
+        federation.store.close()
+        differences = [
+            key if "password" in key else f"{key} is {found[key]!r}, not {asked[key]!r}" for key in differing
+        ]
+        raise InputError(f"{federation.folder}: is already a federation, whose {'; '.join(differences)}.")
+    return federation

@@ -1,0 +1,55 @@
+"""What `serve` knows of each device, and when it last heard from it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from aggregator.records import Device, DeviceState
+from fedmrl.wire.messages import MISSED_HEARTBEATS, Report
+
+
+@dataclass
+class _Contact:
+    report: Report
+    heard: float
+    heartbeat: float
+    """The interval that this device was last told, which is the one to hold it to."""
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.devices: dict[str, Device] = {}
+        self.contacts: dict[str, _Contact] = {}
+        self._changed: set[str] = set()
+
+    def edit(self, name: str) -> Device:
+        self._changed.add(name)
+        return self.devices[name]
+
+    def report(self, name: str) -> Report | None:
+        return self.contacts[name].report if name in self.contacts else None
+
+    def reported(self, name: str, report: Report, now: float, heartbeat: float) -> None:
+        self.contacts[name] = _Contact(report, now, heartbeat)
+        device = self.edit(name)
+        device.profile, device.exported = dict(report.profile), report.exported
+
+    def heard(self, name: str, now: float) -> None:
+        self.edit(name).last_seen = time.time()
+        if contact := self.contacts.get(name):
+            contact.heard = now
+
+    def forget(self, name: str) -> None:
+        self.contacts.pop(name, None)
+        self._changed.add(name)
+
+    def silent(self, now: float) -> list[str]:
+        return [name for name, last in self.contacts.items() if now > last.heard + MISSED_HEARTBEATS * last.heartbeat]
+
+    def take_changes(self, state_of: Callable[[str], DeviceState]) -> list[Device]:
+        """The records that differ from the stored ones."""
+        for name, device in self.devices.items():
+            if device.state != (state := state_of(name)):
+                self.edit(name).state = state
+        changed, self._changed = self._changed, set()
+        return [self.devices[name] for name in changed]

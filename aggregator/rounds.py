@@ -1,0 +1,180 @@
+"""When rounds open and close, as a pure state machine: events and the time go in, actions come out.
+
+A round has one base model and one or more attempts. An attempt that cannot close the round is followed by a fresh
+selection, and the updates already delivered keep counting. So no set of dead or stuck devices can hold a round open
+while enough others are online.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from fedmrl.seeds import derive
+from fedmrl.selection import select
+
+RETRY_SECONDS = 30.0
+LEAST_WORK = 1 / 64
+_AIM = 0.6
+"""The share of the deadline that a slow device's round is sized to take."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: int
+    min_clients: int
+    participation: float
+    deadline: float
+    quorum: float
+    gathering: float
+    """How long the first round after a start waits for invited devices that are not yet online."""
+    seed: int
+    paused: bool = False
+
+
+@dataclass(frozen=True)
+class Tell:
+    """These devices' orders have changed."""
+
+    names: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Close:
+    """Fold these devices' updates into the model, then call `move_to`."""
+
+    names: list[str]
+
+
+@dataclass
+class Attempt:
+    number: int
+    began: float
+    selected: frozenset[str]
+    quorum: int
+    awaited: set[str]
+    failed: set[str] = field(default_factory=set)
+
+
+class Coordinator:
+    def __init__(self, plan: Plan, finished: int) -> None:
+        self.plan, self.finished = plan, finished
+        self.attempt: Attempt | None = None
+        self.opened_at = 0.0
+        self.delivered: set[str] = set()
+        self.online: set[str] = set()
+        self.work: dict[str, float] = {}
+        self._members: set[str] = set()
+        self._gathered_at: float | None = None
+        self._gathered = False
+
+    @property
+    def done(self) -> bool:
+        return self.finished >= self.plan.rounds
+
+    def set_members(self, names: set[str]) -> None:
+        """Whoever is no longer a member leaves at once, with any update that is not folded in yet."""
+        for name in self._members - names:
+            self.leave(name)
+            self.delivered.discard(name)
+        self._members = names
+
+    def arrive(self, name: str) -> None:
+        self.online.add(name)
+        if self.wants(name) and self.attempt:
+            self.attempt.awaited.add(name)
+
+    def fall_silent(self, name: str) -> None:
+        """It is selected no more, but an open round waits until the deadline: its link may come back."""
+        self.online.discard(name)
+
+    def leave(self, name: str) -> None:
+        self.online.discard(name)
+        if self.attempt:
+            self.attempt.awaited.discard(name)
+
+    def wants(self, name: str) -> bool:
+        """Whether an update from this device would count now."""
+        asked = self.attempt is not None and name in self.attempt.selected and name not in self.attempt.failed
+        return asked and name in self._members and name not in self.delivered
+
+    def deliver(self, name: str, now: float) -> None:
+        if self.attempt and self.wants(name):
+            self.attempt.awaited.discard(name)
+            self.delivered.add(name)
+            if self.attempt.number == 1:
+                taken = (now - self.attempt.began) / self.plan.deadline
+                self._scale_work(name, _AIM / max(taken, _AIM / 2))
+
+    def fail(self, name: str) -> None:
+        if self.attempt and self.wants(name):
+            self.attempt.awaited.discard(name)
+            self.attempt.failed.add(name)
+
+    def move_to(self, finished: int) -> Tell:
+        """A round has closed, or the operator has rolled back. Updates that come later are too late."""
+        abandoned = frozenset(self.attempt.awaited if self.attempt else ())
+        self.finished, self.attempt, self.delivered = finished, None, set()
+        return Tell(abandoned)
+
+    def step(self, now: float) -> Tell | Close | None:
+        if (attempt := self.attempt) is None:
+            return self._select(now) if self._may_open(now) else None
+        waited = now - attempt.began
+        if attempt.awaited and waited < self.plan.deadline:
+            return None
+        for name in attempt.awaited & self.online:
+            self._scale_work(name, 0.5)
+        everyone_answered = not attempt.awaited and attempt.selected & self._members <= self.delivered | attempt.failed
+        attempt.awaited.clear()
+        if len(self.delivered) >= (1 if everyone_answered else attempt.quorum):
+            return Close(sorted(self.delivered))
+        rested = waited >= min(self.plan.deadline, RETRY_SECONDS)
+        if rested and not self.plan.paused and len(self.online | self.delivered) >= self.plan.min_clients:
+            return self._select(now)
+        return None
+
+    def doing(self) -> str:
+        """What happens next, or what it waits for."""
+        number, attempt = self.finished + 1, self.attempt
+        if self.done:
+            return f"all {self.finished} rounds are finished; handing out the final model"
+        if attempt and attempt.awaited:
+            return f"round {number} waits for {some(attempt.awaited)}"
+        if self.plan.paused:
+            return "paused"
+        if (present := len(self.online | self.delivered)) < self.plan.min_clients:
+            return f"round {number} needs {self.plan.min_clients} devices online and has {present}"
+        if attempt:
+            failures = f" ({some(attempt.failed)} failed)" if attempt.failed else ""
+            return f"round {number} has {len(self.delivered)} of {attempt.quorum} needed updates{failures}; will retry"
+        return f"round {number} gives {some(self._members - self.online)} a moment to connect"
+
+    def _may_open(self, now: float) -> bool:
+        if self.done or self.plan.paused or len(self.online) < self.plan.min_clients:
+            return False
+        if self._gathered_at is None:
+            self._gathered_at = now + self.plan.gathering
+        self._gathered = self._gathered or now >= self._gathered_at or len(self.online) == len(self._members)
+        return self._gathered
+
+    def _select(self, now: float) -> Tell:
+        earlier = self.attempt
+        number = earlier.number + 1 if earlier else 1
+        seed = derive(self.plan.seed, "attempt", number) if earlier else self.plan.seed
+        chosen = frozenset(
+            select(sorted(self.online | self.delivered), self.plan.participation, seed, self.finished + 1)
+        )
+        if not earlier:
+            self.opened_at = now
+        quorum = max(1, math.ceil(self.plan.quorum * len(chosen) - 1e-9))
+        # A slow device from the last attempt may still deliver, though nobody waits for it.
+        stragglers = earlier.selected - earlier.failed if earlier else frozenset()
+        self.attempt = Attempt(number, now, chosen | (stragglers & self.online), quorum, set(chosen - self.delivered))
+        return Tell(chosen)
+
+    def _scale_work(self, name: str, factor: float) -> None:
+        self.work[name] = min(1.0, max(LEAST_WORK, self.work.get(name, 1.0) * factor))
+
+
+def some(names: set[str] | list[str]) -> str:
+    shown = sorted(names)[:5]
+    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
