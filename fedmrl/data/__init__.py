@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedmrl.data.arrays import write_npz
     from fedmrl.data.options import ReadOptions
+    from fedmrl.data.overview import report
     from fedmrl.data.samples import Dataset, Samples
     from fedmrl.data.sources import describe, locate, read, read_each
 
-__all__ = ["Dataset", "ReadOptions", "Samples", "describe", "locate", "read", "read_each", "write_npz"]
-_HOMES = {"write_npz": "arrays", "ReadOptions": "options", "Dataset": "samples", "Samples": "samples"}
+__all__ = ["Dataset", "ReadOptions", "Samples", "describe", "locate", "read", "read_each", "report", "write_npz"]
+_HOMES = {
+    "write_npz": "arrays",
+    "report": "overview",
+    "ReadOptions": "options",
+    "Dataset": "samples",
+    "Samples": "samples",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -58,6 +58,25 @@ def cut(file: CsvFile, layout: Layout) -> Cut:
     return Cut(values, lines, starts, stretch_of if groups is None else groups[starts], labels[starts], classes)
 
 
+def unlabelled(path: Path, layout: Layout, time: str | None, group: str | None) -> tuple[np.ndarray, ...]:
+    """For prediction: an array, the samples' places in it, and the first and last line of each.
+
+    The task's time and recording columns count where the file has them. Labels play no part.
+    """
+    file = CsvFile(path, layout.columns)
+    time, group = (
+        named or (usual if usual and usual in file else None)
+        for named, usual in ((time, layout.time), (group, layout.group))
+    )
+    part = cut(file, layout.model_copy(update={"label": None, "time": time, "group": group}))
+    if layout.kind == "table":
+        return part.values, part.starts, part.lines, part.lines
+    if not len(part.starts):
+        raise InputError(f"{path}: {too_short(layout)}.")
+    window = layout.shape[0]
+    return as_windows(part.values, window), part.starts, part.lines[part.starts], part.lines[part.starts + window - 1]
+
+
 def too_short(layout: Layout) -> str:
     return f"has no {layout.shape[0]} rows on end, for one window, without a gap in time or a new recording or label"
 

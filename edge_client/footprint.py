@@ -1,0 +1,29 @@
+"""The memory that a model will need, known beforehand: Linux kills a process that overruns, and raises nothing."""
+
+from pydantic import BaseModel
+
+from edge_client.profile import MB
+
+SMALLEST_BATCH = 2
+OVERHEAD = 60 * MB
+"""Kernels' workspaces, scoring, and onnxruntime."""
+WEIGHT_COPIES = 8
+"""At the peak of an export, which is above training's: the model, its copy, the graph in several forms, the session."""
+ACTIVATION_COPIES = 4
+"""What the backward pass keeps, its gradients, and the gaps that both leave in the heap."""
+
+
+class Footprint(BaseModel):
+    """Measured bytes, from which the memory for any batch size follows."""
+
+    weights: int
+    per_sample: int
+
+    def need(self, batch: int) -> int:
+        return OVERHEAD + WEIGHT_COPIES * self.weights + ACTIVATION_COPIES * self.per_sample * batch
+
+    def largest_batch(self, wanted: int, room: float) -> int:
+        batch = wanted
+        while batch > SMALLEST_BATCH and self.need(batch) > room:
+            batch = max(batch // 2, SMALLEST_BATCH)
+        return batch

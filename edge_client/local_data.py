@@ -1,0 +1,62 @@
+"""A device's data, read again whenever its files or its task change."""
+
+import logging
+import time
+from pathlib import Path
+
+from edge_client.device_folder import DATA_FOLDER
+from edge_client.options import DeviceOptions
+from fedmrl.data.listing import files_under
+from fedmrl.data.samples import Dataset
+from fedmrl.data.sources import read
+from fedmrl.errors import FedMRLError
+from fedmrl.task import TaskSpec
+
+log = logging.getLogger(__name__)
+
+NAMED_SKIPS = 10
+IDLE_PER_LOOK = 10
+"""Looking for changes takes at most about a tenth of a device's time, however many files it has."""
+
+
+class LocalData:
+    def __init__(self, folder: Path, options: DeviceOptions, task: TaskSpec, threads: int | None = None) -> None:
+        self._state, self._options, self._threads = folder / DATA_FOLDER, options, threads
+        self._source = str(options.data)
+        self._skipped: set[tuple[str, str]] = set()
+        self._stamp, self._next_look = self._look(), 0.0
+        self.dataset = self._read(task)
+
+    def refresh(self, task: TaskSpec) -> Dataset:
+        """A fault in new files, such as a half-written row, does not stop a running device: it keeps what it had."""
+        start = time.monotonic()
+        if task == self.dataset.task and start < self._next_look:
+            return self.dataset
+        try:
+            stamp = self._look()
+            self._next_look = start + IDLE_PER_LOOK * (time.monotonic() - start)
+            if stamp != self._stamp or task != self.dataset.task:
+                self._stamp = stamp
+                self.dataset = self._read(task)
+        except (FedMRLError, OSError) as error:
+            log.warning("Going on with the data as it was. %s", error)
+            self.dataset = Dataset(task, *self.dataset.splits.values())
+        return self.dataset
+
+    def _look(self) -> int:
+        path = Path(self._source)
+        files = [path / name for name in files_under(path)] if path.is_dir() else [path]
+        return hash(
+            tuple((file, (status := file.stat()).st_size, status.st_mtime_ns) for file in files if file.exists())
+        )
+
+    def _read(self, task: TaskSpec) -> Dataset:
+        dataset = read(self._source, task, self._options.reading, state=self._state, threads=self._threads)
+        new = [skip for skip in dataset.skipped if skip not in self._skipped]
+        for name, reason in new[:NAMED_SKIPS]:
+            log.warning("Skipped %s: %s", name, reason)
+        if len(new) > NAMED_SKIPS:
+            log.warning("Skipped %d more files. `fedmrl check` lists them all.", len(new) - NAMED_SKIPS)
+        self._skipped.update(new)
+        log.info("Data: %s", ", ".join(f"{len(samples):,} {name}" for name, samples in dataset.splits.items()))
+        return dataset

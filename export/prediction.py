@@ -1,0 +1,78 @@
+"""Classes for a user's files, which are prepared by the same code as the training data was."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from export.onnx_model import OnnxModel
+from fedmrl.data.listing import files_under, is_csv
+from fedmrl.data.pixels import Unreadable, load_image
+from fedmrl.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Batch = tuple[list[str], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    name: str
+    """An image's path, or a CSV file's with the line or lines of the sample: `log.csv:2-129`."""
+    label: str
+    confidence: float
+
+
+def predict(
+    model: OnnxModel | str | Path, inputs: Iterable[str | Path], *, time: str | None = None, group: str | None = None
+) -> Iterator[Prediction]:
+    """One prediction for each image, row or window in `inputs`, which are files and folders.
+
+    `time` and `group` name those CSV columns where the files call them otherwise than the training data did.
+    """
+    model = model if isinstance(model, OnnxModel) else OnnxModel(model)
+    paths = [Path(source) for source in inputs]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder.")
+    for path in paths:
+        empty = True
+        for names, x in _images(model, path) if model.task.kind == "image" else _tables(model, path, time, group):
+            empty, logits = False, model.logits(x)
+            confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+            for name, index, confidence in zip(names, logits.argmax(1).tolist(), confidences.tolist(), strict=True):
+                yield Prediction(name, model.task.classes[index], confidence)
+        if empty:
+            raise InputError(f"{path}: holds nothing for this model, which takes {model.task.in_words()}.")
+
+
+def _images(model: OnnxModel, path: Path) -> Iterator[Batch]:
+    """A broken file in a folder is skipped and named, as in training. One that was asked for by name is an error."""
+    if not path.is_dir():
+        yield [str(path)], load_image(path, model.task.shape)[None]
+        return
+    files = files_under(path)
+    for start in range(0, len(files), model.batch_size):
+        loaded = {}
+        for name in files[start : start + model.batch_size]:
+            try:
+                loaded[str(path / name)] = load_image(path / name, model.task.shape)
+            except Unreadable as error:
+                log.warning("Skipped %s", error)
+        if loaded:
+            yield list(loaded), np.stack(list(loaded.values()))
+
+
+def _tables(model: OnnxModel, path: Path, time: str | None, group: str | None) -> Iterator[Batch]:
+    from fedmrl.data.tables import unlabelled  # pandas is slow to load, and only CSV needs it
+
+    if not model.task.columns:
+        raise InputError(f"{path}: this model was trained on arrays, so it names no CSV columns. Use `OnnxModel`.")
+    for file in [path / name for name in files_under(path) if is_csv(name)] if path.is_dir() else [path]:
+        x, starts, first_lines, last_lines = unlabelled(file, model.task, time, group)
+        for start in range(0, len(starts), model.batch_size):
+            part = slice(start, start + model.batch_size)
+            spans = zip(first_lines[part].tolist(), last_lines[part].tolist(), strict=True)
+            yield [f"{file}:{a}" if a == b else f"{file}:{a}-{b}" for a, b in spans], x[starts[part]]
