@@ -94,9 +94,14 @@ class Learner:
             payload = codec.encode({name: after[name] - before[name] for name in after}, recipe.upload_bits, rng)
         return Trained(payload, len(data.train), trained, loss)
 
-    def settle(self, snapshot: bytes, data: Dataset) -> None:
-        """Build on the shared model in `snapshot`, fit the blends on validation data, and score each variant there."""
-        if self._adopt(snapshot, data) and self.recipe.local_statistics and len(data.train) > 1:
+    def settle(self, snapshot: bytes | None, data: Dataset) -> None:
+        """Fit the blends on validation data and score each variant there, on the shared model in `snapshot` if any."""
+        if (
+            snapshot is not None
+            and self._adopt(snapshot, data)
+            and self.recipe.local_statistics
+            and len(data.train) > 1
+        ):
             scoring.measure_statistics(self.method.models()["shared"], self._source(data.train).in_order())
         self.scores = {}
         if len(data.validation):

@@ -53,6 +53,8 @@ class Recipe(BaseModel):
     averaging: Literal["mean", "bounded"] = "mean"
     server_lr: float = Field(1.0, gt=0)
     server_momentum: float = Field(0.0, ge=0, lt=1)
+    orthogonalise: bool = False
+    """The server evens out the directions of each filter bank's step, and keeps its length."""
 
     @field_validator("shared")
     @classmethod
@@ -87,7 +89,9 @@ RECIPES = {
         upload_bits=4,
         download_bits=7,
         averaging="bounded",
+        server_lr=2.0,
         server_momentum=0.6,
+        orthogonalise=True,
     ),
 }
 DEFAULT_RECIPE = "paper"

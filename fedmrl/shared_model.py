@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from fedmrl import codec
 from fedmrl.averaging import RULES, Contribution, Norms
@@ -18,6 +19,8 @@ MAX_CHANGE = 1e12
 """Far above any real change, and low enough that no sum of changes overflows float32."""
 
 _SMALLEST_VARIANCE = 1e-8
+_FAINT = 1e-4
+_BLAS = ThreadpoolController()
 _VELOCITY = "velocity:"
 
 
@@ -79,6 +82,8 @@ class SharedModel:
             if not is_statistic(name):
                 if recipe.server_momentum:
                     step = velocity[name] = step + recipe.server_momentum * self.velocity.get(name, 0)
+                if recipe.orthogonalise and step.ndim > 2:
+                    step = _orthogonalised(step)
                 step = recipe.server_lr * step
             weights[name] = np.asarray(weight + step, weight.dtype)
             if name.endswith(".running_var"):
@@ -107,3 +112,19 @@ class SharedModel:
             name: np.maximum(array, -self.weights[name]) if name.endswith(".running_var") else array
             for name, array in self._decode(update).items()
         }
+
+
+def _orthogonalised(step: np.ndarray) -> np.ndarray:
+    """The step with the same singular vectors and the same norm, and nearly equal singular values.
+
+    A few directions dominate a mean of clients' changes, and the rest would learn slowly. This is the idea of the Muon
+    optimiser (Jordan et al. 2024), applied once a round. Directions that hold next to nothing are not blown up.
+    """
+    rows = step.reshape(len(step), -1).astype(np.float64)
+    if not rows.any():
+        return step
+    with _BLAS.limit(limits=1):  # the same bits on any machine size, and no threads left spinning beside the workers
+        squares, vectors = np.linalg.eigh(rows @ rows.T)
+        even = (vectors / np.sqrt(squares.clip(0) + _FAINT * squares.max())) @ vectors.T @ rows
+        even *= np.linalg.norm(rows) / np.linalg.norm(even)
+    return even.reshape(step.shape).astype(step.dtype)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmrl.methods.readout import Features, Readout
+from fedmrl.models.extractors import PaperExtractor
 from fedmrl.models.zoo import Classifier
 from fedmrl.recipes import Recipe
 from fedmrl.task import TaskSpec
@@ -13,6 +14,9 @@ from fedmrl.task import TaskSpec
 
 class Method(nn.Module, ABC):
     """One client's models. Each child module is a part with its own gradient clip; the one named `shared` travels."""
+
+    plain_cross_entropy = False
+    """Set by a method whose loss uses the labels in `cross_entropy` and nowhere else."""
 
     prior: Tensor
     """Added to every header's logits: the client's log class prior, or zero where the recipe has none."""
@@ -40,6 +44,11 @@ class Method(nn.Module, ABC):
     def choose_variant(self, scores: dict[str, float]) -> str:
         """The best on validation data; of equals, the cheapest."""
         return max(self.readouts(), key=lambda variant: scores.get(variant, 0.0))
+
+    def ignores_padding(self) -> bool:
+        """Whether rows labelled -100 change nothing: so with plain cross-entropy, unless a layer mixes samples."""
+        plain = self.plain_cross_entropy and not self.recipe.own_losses
+        return plain and all(isinstance(model.extractor, PaperExtractor) for model in self.models().values())
 
     def models(self) -> dict[str, Classifier]:
         return {name: part for name, part in self.named_children() if isinstance(part, Classifier)}

@@ -16,6 +16,7 @@ from fedmrl.task import TaskSpec
 
 
 class FedMRL(Method):
+    plain_cross_entropy = True
     small_shares: Tensor
     large_shares: Tensor
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fedmrl.errors import InputError
 from fedmrl.models.catalog import MLP, Architecture, ConvNet, PaperCNN, Torchvision
-from fedmrl.models.pooling import ReluPool
+from fedmrl.models.stages import ReluPool, SmallMapStage
 
 
 def build_extractor(architecture: Architecture, shape: tuple[int, ...], norm: str = "batch") -> nn.Module:
@@ -27,6 +27,10 @@ def _perceptron(*widths: int) -> nn.Sequential:
     return nn.Sequential(*(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())))
 
 
+class PaperExtractor(nn.Sequential):
+    """No layer of it lets one sample of a batch affect another."""
+
+
 def _paper_cnn(row: PaperCNN, shape: tuple[int, ...]) -> nn.Module:
     sides = [((side - 4) // 2 - 4) // 2 for side in shape[:2]]
     if min(sides) < 1:
@@ -34,11 +38,10 @@ def _paper_cnn(row: PaperCNN, shape: tuple[int, ...]) -> nn.Module:
     # Images larger than the paper's are averaged down to about its 5x5 map, or the first linear layer would be huge.
     window = (max(sides[0] // 5, 1), max(sides[1] // 5, 1))
     flat = row.channels * (sides[0] // window[0]) * (sides[1] // window[1])
-    return nn.Sequential(
+    return PaperExtractor(
         nn.Conv2d(shape[2], 16, 5),
         ReluPool(),
-        nn.Conv2d(16, row.channels, 5),
-        ReluPool(),
+        SmallMapStage(16, row.channels, 5),
         nn.AvgPool2d(window) if max(window) > 1 else nn.Identity(),
         _FlattenChannelsLast(),
         *_perceptron(flat, row.hidden, row.features),

@@ -1,15 +1,17 @@
 """The training loop of every method, live or simulated. Nothing in a step waits for a GPU."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 
 import torch
-from torch import Tensor, nn
-from torch.optim.sgd import sgd
+from torch import Tensor
 
 from fedmrl.hardware import Hardware
 from fedmrl.methods.base import Method
-from fedmrl.recipes import Recipe
 from fedmrl.training.batches import Batch
+from fedmrl.training.optimiser import Optimiser
+
+_IGNORED = -100
 
 
 def train(
@@ -19,55 +21,37 @@ def train(
     hardware: Hardware,
     between_steps: Callable[[], None] | None = None,
 ) -> tuple[int, float]:
-    """Take one step on each batch, starting with no momentum. Returns the samples seen and their mean loss."""
+    """Take one step on each batch. Returns the samples seen and their mean loss."""
     recipe = method.recipe
-    parts = [
-        _Optimiser(part, rate if name == "shared" else rate * recipe.private_lr, recipe)
-        for name, part in method.named_children()
-    ]
-    method.train()
     seen, total = 0, torch.zeros((), device=hardware.device)
-    for x, y in batches:
-        with hardware.autocast():
-            loss = method.loss(x, y)
-        loss.backward()
-        for part in parts:
-            part.step()
-        seen += len(y)
-        total.add_(loss.detach(), alpha=len(y))
-        if between_steps:
-            between_steps()
+    pads = method.ignores_padding()
+    method.train()
+    with ExitStack() as stack:
+        optimisers = []
+        for name, part in method.named_children():
+            own_rate = rate if name == "shared" else rate * recipe.private_lr
+            optimisers.append(stack.enter_context(Optimiser(part, own_rate, recipe, hardware.dtype)))
+        for x, y in batches:
+            with hardware.autocast():
+                loss = method.loss(*_padded(x, y, recipe.batch_size)) if pads else method.loss(x, y)
+            loss.backward()
+            for optimiser in optimisers:
+                optimiser.step()
+            seen += len(y)
+            total.add_(loss.detach(), alpha=len(y))
+            if between_steps:
+                between_steps()
     return seen, total.item() / seen
 
 
-class _Optimiser:
-    """Fused SGD with momentum for one part, with the gradient clip folded into the same pass over memory."""
+def _padded(x: Tensor, y: Tensor, batch_size: int) -> Batch:
+    """A leftover batch filled up to a multiple of an eighth of a whole one, with rows that cross-entropy skips.
 
-    def __init__(self, part: nn.Module, rate: float, recipe: Recipe) -> None:
-        self.weights = list(part.parameters())
-        self.momenta: dict[Tensor, Tensor] = {}
-        self.rate, self.recipe = rate, recipe
-
-    @torch.no_grad()
-    def step(self) -> None:
-        gradients: dict[Tensor, Tensor] = {weight: weight.grad for weight in self.weights if weight.grad is not None}
-        if not gradients:
-            return
-        for weight in gradients:
-            weight.grad = None
-            if weight not in self.momenta:
-                self.momenta[weight] = torch.zeros_like(weight)
-        norm = torch.stack(torch._foreach_norm(list(gradients.values()))).norm()
-        sgd(
-            list(gradients),
-            list(gradients.values()),
-            [self.momenta[weight] for weight in gradients],
-            fused=True,
-            grad_scale=(norm / self.recipe.clip).clamp(min=1),
-            weight_decay=self.recipe.weight_decay,
-            momentum=self.recipe.momentum,
-            lr=self.rate,
-            dampening=0,
-            nesterov=False,
-            maximize=False,
-        )
+    Kernels are compiled for each batch size, at about 20 ms and 10 MB a size, and every client has its own leftover.
+    """
+    missing = (batch_size - len(y)) % max(batch_size // 8, 1) if len(y) < batch_size else 0
+    if not missing:
+        return x, y
+    rows = x.movedim(1, -1)
+    rows = torch.cat([rows, rows.new_zeros(missing, *rows.shape[1:])])
+    return rows.movedim(-1, 1), torch.cat([y, y.new_full([missing], _IGNORED)])

@@ -1,4 +1,4 @@
-"""ReLU and 2x2 max pooling in one layer, with a training kernel for CPUs."""
+"""The convolution and pooling stages of the paper's CNNs, with faster ways for a CPU to train them."""
 
 from typing import Any
 
@@ -17,6 +17,26 @@ class ReluPool(nn.Module):
         if self.training and x.is_cpu and x.dtype in _SAME_WIDTH and even:
             return _Tournament.apply(x)
         return F.relu(F.max_pool2d(x, 2))
+
+
+class SmallMapStage(nn.Module):
+    """A convolution without padding, then `ReluPool`, for maps only a few pixels wide."""
+
+    def __init__(self, channels: int, width: int, kernel: int) -> None:
+        super().__init__()
+        self.convolution, self.pool = nn.Conv2d(channels, width, kernel), ReluPool()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and x.is_cpu and x.dtype == torch.bfloat16):
+            return self.pool(self.convolution(x))
+        # oneDNN calls a kernel for each row of each image, and short rows starve it. With the images' columns
+        # interleaved, the batch is one wide image, on which a dilated convolution makes the very same sums.
+        batch, channels, height, _ = x.shape
+        wide = x.permute(2, 3, 0, 1).contiguous().view(1, height, -1, channels).permute(0, 3, 1, 2)
+        wide = F.conv2d(wide, self.convolution.weight, self.convolution.bias, dilation=(1, batch))
+        _, channels, height, _ = wide.shape
+        pooled = self.pool(wide.permute(0, 2, 3, 1).reshape(1, height, -1, batch * channels).permute(0, 3, 1, 2))
+        return pooled.squeeze(0).unflatten(0, (batch, channels))
 
 
 class _Tournament(torch.autograd.Function):

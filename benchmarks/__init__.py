@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy measurements. Each prints figures from one run."""
