@@ -1,7 +1,8 @@
 """The aggregator: `init` makes a federation's folder, `Federation` manages one, and `serve` runs it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from fedmrl.lazy import on_first_use
 
 if TYPE_CHECKING:
     from aggregator.federation import Federation
@@ -9,10 +10,4 @@ if TYPE_CHECKING:
     from aggregator.server import serve
 
 __all__ = ["Federation", "init", "serve"]
-_HOMES = {"Federation": "federation", "init": "founding", "serve": "server"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, {"Federation": "federation", "init": "founding", "serve": "server"})
