@@ -2,10 +2,12 @@
 
 import logging
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from edge_client.device_folder import DATA_FOLDER
-from edge_client.options import DeviceOptions
+from edge_client.governor import Governor
+from fedmrl.data.budget import Budget
 from fedmrl.data.listing import files_under
 from fedmrl.data.samples import Dataset
 from fedmrl.data.sources import read
@@ -20,9 +22,9 @@ IDLE_PER_LOOK = 10
 
 
 class LocalData:
-    def __init__(self, folder: Path, options: DeviceOptions, task: TaskSpec, threads: int | None = None) -> None:
-        self._state, self._options, self._threads = folder / DATA_FOLDER, options, threads
-        self._source = str(options.data)
+    def __init__(self, folder: Path, task: TaskSpec, governor: Governor) -> None:
+        self._state, self._governor = folder / DATA_FOLDER, governor
+        self._source = str(governor.options.data)
         self._skipped: set[tuple[str, str]] = set()
         self._stamp, self._next_look = self._look(), 0.0
         self.dataset = self._read(task)
@@ -40,7 +42,7 @@ class LocalData:
                 self.dataset = self._read(task)
         except (FedMRLError, OSError) as error:
             log.warning("Going on with the data as it was. %s", error)
-            self.dataset = Dataset(task, *self.dataset.splits.values())
+            self.dataset = replace(self.dataset, task=task)
         return self.dataset
 
     def _look(self) -> int:
@@ -51,7 +53,9 @@ class LocalData:
         )
 
     def _read(self, task: TaskSpec) -> Dataset:
-        dataset = read(self._source, task, self._options.reading, state=self._state, threads=self._threads)
+        budget = Budget(self._governor.threads, self._governor.room())
+        dataset = read(self._source, task, self._governor.options.reading, state=self._state, budget=budget)
+        self._governor.release_memory()
         new = [skip for skip in dataset.skipped if skip not in self._skipped]
         for name, reason in new[:NAMED_SKIPS]:
             log.warning("Skipped %s: %s", name, reason)

@@ -11,6 +11,7 @@ import torch
 from edge_client.footprint import SMALLEST_BATCH, Footprint
 from edge_client.governor import Governor, is_out_of_memory
 from edge_client.profile import MB
+from export.graph import CHECKED_BATCHES
 from export.variants import build, choose
 from fedmrl.data.samples import Dataset
 from fedmrl.errors import FedMRLError, InputError
@@ -117,10 +118,10 @@ class Sizer:
             raise InputError(f"model {name}: a trial step failed with {type(error).__name__}: {error}") from error
 
     def _try_export(self, learner: Learner) -> None:
-        """The mixed variants hold every part, so they show any fault now and not at the federation's end."""
-        few = self._few(SMALLEST_BATCH)
+        """So that a fault in the private model shows now, and not at the federation's end."""
+        few = self._few(max(CHECKED_BATCHES))
         try:
-            build(learner, few, "mix-large")
+            build(learner, few, "single-large")
         except FedMRLError as error:
             raise InputError(f"model {learner.model}: a trial export failed, as {error}") from error
         if self._options.latency_ms:

@@ -64,7 +64,7 @@ class Workshop:
         if trained and not (stored and (stored.name, stored.task.id, stored.seed) == (name, task.id, seed)):
             raise InputError(f"{folder}: holds a model from another federation or task. Join in a new folder.")
         self._governor = Governor(options)
-        self._data = LocalData(folder, options, task, self._governor.threads)
+        self._data = LocalData(folder, task, self._governor)
         self._baseline = memory_in_use()
         if trained and stored:
             self.settings = stored.model_copy(update={"options": options, "task": task, "recipe": recipe})
@@ -209,9 +209,9 @@ class Workshop:
 def load_device(folder: Path) -> tuple[Learner, Dataset]:
     """A device as its last round or export left it. Its client may be running meanwhile."""
     settings = trained_settings(folder)
-    hardware = Hardware.choose("cpu", threads=settings.options.threads)
-    data = LocalData(folder, settings.options, settings.task, settings.options.threads)
-    return _stored_learner(folder, settings, hardware), data.dataset
+    governor = Governor(settings.options.model_copy(update={"device": "cpu", "memory_mb": None}))
+    data = LocalData(folder, settings.task, governor)
+    return _stored_learner(folder, settings, governor.hardware), data.dataset
 
 
 def _stored_learner(folder: Path, settings: Settings, hardware: Hardware) -> Learner:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from export.onnx_model import INPUT, OUTPUT, OnnxModel
+from export.rewrites import activate_before_pooling, count_axes_from_zero
 from fedmrl.errors import FedMRLError
 
 OPSET, IR_VERSION = 18, 8
@@ -35,7 +36,11 @@ def to_onnx(module: nn.Module, examples: np.ndarray, about: dict[str, str]) -> b
     for convert in (_traced, _exported):
         try:
             with quietly():
-                content = sealed(convert(module, torch.from_numpy(examples[:3])), about)
+                model = convert(module, torch.from_numpy(examples[:3]))
+            count_axes_from_zero(model.graph)
+            activate_before_pooling(model.graph)
+            content = sealed(model, about)
+            del model
             _compare(OnnxModel(content, threads=1).logits, module, examples)
             return content
         except MemoryError:
@@ -83,12 +88,7 @@ def _traced(module: nn.Module, example: Tensor) -> onnx.ModelProto:
         output_names=[OUTPUT],
         dynamic_axes={name: {0: "batch"} for name in (INPUT, OUTPUT)},
     )
-    model = onnx.load_from_string(buffer.getvalue())
-    for node in model.graph.node:
-        if node.op_type == "Transpose":  # the tracer passes on the negative axes of `movedim`, which ONNX forbids
-            for order in node.attribute:
-                order.ints[:] = [axis % len(order.ints) for axis in order.ints]
-    return model
+    return onnx.load_from_string(buffer.getvalue())
 
 
 def _exported(module: nn.Module, example: Tensor) -> onnx.ModelProto:

@@ -31,12 +31,12 @@ def quantised(content: bytes, samples: Samples, about: dict[str, str]) -> bytes:
         plain.write_bytes(content)
         try:
             quantization.quant_pre_process(plain, prepared, skip_symbolic_shape=True)
-            nodes = onnx.load(prepared).graph.node
+            model = onnx.load(prepared)
             quantization.quantize_static(
-                prepared,
+                model,
                 small,
                 _Calibration(samples),
-                nodes_to_exclude=[node.name for node in nodes if OUTPUT in node.output],
+                nodes_to_exclude=[node.name for node in model.graph.node if OUTPUT in node.output],
                 activation_type=quantization.QuantType.QUInt8,
                 per_channel=True,
                 reduce_range=True,  # the file may be shipped to an x86 without VNNI, where full range saturates

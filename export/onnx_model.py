@@ -72,7 +72,8 @@ class OnnxModel:
 
     def latency_ms(self, sample: np.ndarray) -> float:
         """The median time for a batch of one."""
-        batch, times = sample[None], []
+        batch = sample[None]
+        times: list[float] = []
         deadline = time.perf_counter() + TIMING_SECONDS
         while (start := time.perf_counter()) < deadline or len(times) < 7:
             self.logits(batch)

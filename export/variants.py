@@ -83,7 +83,10 @@ def build(learner: Learner, data: Dataset, variant: str, *, int8: bool = False) 
         scores = model.accuracy(data.validation), model.accuracy(data.test)
         return Built(variant, precision, len(content), model.latency_ms(examples[0]), *scores, content, fp32)
 
-    plain = measured(to_onnx(learner.predictor(variant), examples, metadata(learner.task, variant, "fp32")), "fp32")
+    predictor = learner.predictor(variant)
+    for name in ("mean", "std"):  # repeated along a row they vectorise, where three channels at a time do not
+        setattr(predictor, name, predictor.get_buffer(name).expand(learner.task.shape[-2:]).contiguous())
+    plain = measured(to_onnx(predictor, examples, metadata(learner.task, variant, "fp32")), "fp32")
     if not int8:
         return plain
     from export.int8 import quantised  # the quantiser's memory is spent only by those who ask for it

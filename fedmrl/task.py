@@ -24,8 +24,8 @@ def tidy(name: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """Two classes, or two columns, are the same if their keys are."""
-    return tidy(name).casefold()
+    """Two classes, or two columns, are the same if their keys are: `Walking_up.` is `walking up`."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().replace("_", " ").rstrip(".")
 
 
 class Layout(BaseModel):

@@ -1,6 +1,7 @@
 """Samples in an `.npz`: `train_x` and `train_y`, and optionally `validation_*`, `test_*`, `classes` and `task`."""
 
 import io
+import math
 import zipfile
 import zlib
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from PIL import Image
 from pydantic import ValidationError
 
+from fedmrl.data.budget import Budget
 from fedmrl.data.pixels import PHOTO_SIDE, THUMBNAIL_SIDE, fitted
 from fedmrl.data.reading import Reading, Request, checked, distinct_classes, divided
 from fedmrl.data.samples import Dataset, Samples
@@ -37,7 +39,7 @@ def save_arrays(arrays: dict[str, np.ndarray], path: Path) -> None:
 def read_npz(request: Request, *, fixed_order: bool = False) -> Reading:
     """With `fixed_order` the file never changes, so a sample is known by its place and none needs hashing."""
     path = request.path
-    arrays = _load(path)
+    arrays = _load(path, request.budget)
     present = [split for split, name in SPLIT_NAMES.items() if f"{name}_x" in arrays]
     inputs = [_inputs(path, f"{SPLIT_NAMES[split]}_x", arrays) for split in present]
     if any((x.shape[1:], x.dtype) != (inputs[0].shape[1:], inputs[0].dtype) for x in inputs):
@@ -48,6 +50,8 @@ def read_npz(request: Request, *, fixed_order: bool = False) -> Reading:
 
     stated = _stated_task(path, arrays, request)
     layout = stated or _layout(request, inputs[0])
+    if inputs[0].ndim == 4 and inputs[0].shape[1:] != layout.shape:
+        request.budget.require(sum(x.nbytes + len(x) * math.prod(layout.shape) for x in inputs), path)
     parts = {split: Samples.of(_fit(x, layout), y) for split, x, y in zip(present, inputs, labels, strict=True)}
     if len(parts) < len(SPLIT_NAMES):
         train = parts[TRAIN]
@@ -60,12 +64,13 @@ def read_npz(request: Request, *, fixed_order: bool = False) -> Reading:
     return Reading(path, layout, splits, classes, [str(path)] * len(classes), stated_task=stated)
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def _load(path: Path, budget: Budget) -> dict[str, np.ndarray]:
     wanted = ["classes", "task", *(f"{name}_{axis}" for name in SPLIT_NAMES.values() for axis in "xy")]
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with path.open("rb") as file, zipfile.ZipFile(file) as members, np.lib.npyio.NpzFile(file) as archive:
             if "train_x" not in archive:
                 raise InputError(f"{path}: has no array train_x (it has {', '.join(archive.files) or 'none'}).")
+            budget.require(1.1 * sum(member.file_size for member in members.infolist()), path)
             return {name: archive[name] for name in wanted if name in archive}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: cannot be read as an .npz of plain arrays ({error}).") from None

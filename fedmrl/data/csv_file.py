@@ -6,7 +6,7 @@ import io
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -27,7 +27,7 @@ HEADER_WITHIN = 100
 SAMPLE_CHARACTERS = 2_000_000
 SAMPLE_LINES = 2_000
 SAMPLE_CELLS = 20_000
-CHUNK_CELLS = 2_000_000
+CHUNK_CELLS = 500_000
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 
 
@@ -50,12 +50,15 @@ class Rows:
 
 
 class CsvFile:
-    def __init__(self, path: Path, landmarks: Sequence[str]) -> None:
-        """The header is the first of the rows that name the most `landmarks`, under whichever separator."""
-        self.path = path
+    def __init__(self, path: Path, landmarks: Sequence[str], on_rows: Callable[[int], None] | None = None) -> None:
+        """The header is the first of the rows that name the most `landmarks`, under whichever separator.
+
+        `on_rows` is told the size of each piece that is read, and may raise.
+        """
+        self.path, self._on_rows = path, on_rows
         with self._refusals(), self._open() as file:
             lines = list(islice(io.StringIO(file.read(SAMPLE_CHARACTERS)), SAMPLE_LINES))
-            self._separator, self._header_row = self._find_header(lines, set(map(name_key, landmarks)))
+            self._separator, self._header_row = self._find_header(lines, set(map(name_key, landmarks)) - {""})
             header, *self._sample = islice(_split(lines, self._separator), self._header_row, None)
         self.header = [" ".join(cell.split()) for cell in header]
         if len(self.header) > MAX_COLUMNS + 8:
@@ -86,6 +89,8 @@ class CsvFile:
         codes: dict[int, list[np.ndarray]] = {place: [] for place in texts}
         with self._refusals():
             for chunk in self._chunks(numeric, list(texts)):
+                if self._on_rows:
+                    self._on_rows(len(chunk))
                 lines.append(chunk.index.to_numpy())
                 values.append(np.stack([self._numbers(chunk[place]) for place in inputs], axis=1, dtype=np.float32))
                 if time_at is not None:
@@ -124,6 +129,8 @@ class CsvFile:
             try:
                 for place, row in enumerate(islice(_split(lines, separator), HEADER_WITHIN)):
                     keys = {name_key(cell) for cell in row[: 2 * MAX_COLUMNS] + row[-8:]} - {""}
+                    if len(landmarks) > 1 and keys >= landmarks:
+                        return separator, place
                     named = sum(not meanings(key) for key in islice(keys, 50))
                     if keys:
                         candidates[separator, place] = (len(keys & landmarks), len(keys) if keys & landmarks else named)
@@ -135,7 +142,7 @@ class CsvFile:
 
     def _choose_mark(self, places: list[int]) -> None:
         rows = self._sample[: max(2, SAMPLE_CELLS // len(places))]
-        cells = {row[place] for row in rows for place in places if place < len(row)}
+        cells = [row[place] for row in rows for place in places if place < len(row)]
         self._mark = decimal_mark(cells)
         if self._mark is None and self._separator == "," and not any("," in cell for cell in cells):
             self._mark = "."
@@ -207,11 +214,9 @@ class CsvFile:
                 f"{where}: {text!r} is ambiguous, as nothing in the file shows whether its mark is for decimals or "
                 "thousands. Save the numbers without thousands separators, or with another number of decimals."
             )
-        advice = (
-            f" If the column is no input, pass --ignore {column!r}." if wanted == "a number" and wrong.all() else ""
-        )
-        kind = "is text, not" if wanted == "a number" and text.lower().lstrip("+-") != "inf" else "is not"
-        return InputError(f"{where}: {text[:40]!r} {kind} {wanted}.{advice}")
+        if wanted == "a number" and not any(meanings(str(cell)) for cell in cells.iloc[:100]):
+            return InputError(f"{where}: is text ({text[:40]!r}), not numbers. Leave it out with --ignore {column!r}.")
+        return InputError(f"{where}: {text[:40]!r} is not {wanted}.")
 
     def _parsed(self, cells: pd.Series) -> np.ndarray:
         """As floats, with NaN for what is no number."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from filelock import FileLock
 
+from fedmrl.data.budget import Budget
 from fedmrl.data.pixels import Unreadable, load_image
 from fedmrl.errors import FedMRLError
 from fedmrl.files import flush, write_atomic
@@ -36,16 +37,16 @@ class Entry(NamedTuple):
 
 
 class ImageStore:
-    def __init__(self, folder: Path, shape: tuple[int, ...]) -> None:
+    def __init__(self, folder: Path, shape: tuple[int, ...], budget: Budget) -> None:
+        self._threads = min(budget.threads or os.cpu_count() or 1, MAX_THREADS)
+        self._memory = budget.memory / self._threads
         self._folder = folder / "x".join(map(str, shape))
         self._shape = shape
         self._row_bytes = int(np.prod(shape))
         self._pixels = self._new_file()
         self._entries: dict[str, Entry] = {}
 
-    def update(
-        self, root: Path, names: list[str], threads: int | None
-    ) -> tuple[np.ndarray, dict[str, Entry], dict[str, str]]:
+    def update(self, root: Path, names: list[str]) -> tuple[np.ndarray, dict[str, Entry], dict[str, str]]:
         """Hold exactly the files `names` under `root`. Gives the pixels, their entries, and why others were refused."""
         stamps, refused = {}, {}
         for name in names:
@@ -62,7 +63,7 @@ class ImageStore:
                 earlier = self._entries
                 self._keep({name: entry for name, entry in earlier.items() if stamps.get(name) == entry.stamp})
                 new = {name: stamp for name, stamp in stamps.items() if name not in self._entries}
-                refused |= self._append(root, new, earlier, threads)
+                refused |= self._append(root, new, earlier)
                 return self._mapped(), self._entries, refused
         except OSError as error:
             raise FedMRLError(f"{self._folder}: decoded images cannot be kept here ({error.strerror}).") from None
@@ -103,14 +104,12 @@ class ImageStore:
         self._entries = {name: entry._replace(row=row) for row, (name, entry) in enumerate(kept.items())}
         self._save()
 
-    def _append(
-        self, root: Path, new: dict[str, str], earlier: dict[str, Entry], threads: int | None
-    ) -> dict[str, str]:
+    def _append(self, root: Path, new: dict[str, str], earlier: dict[str, Entry]) -> dict[str, str]:
         refused, count, reported = {}, len(self._entries), time.monotonic()
         try:
             with self._pixels.open("ab") as file:
                 file.truncate(count * self._row_bytes)
-                for done, (name, result) in enumerate(zip(new, self._decode_all(root, new, threads), strict=True)):
+                for done, (name, result) in enumerate(zip(new, self._decode_all(root, new), strict=True)):
                     if isinstance(result, str):
                         refused[name] = result
                         continue
@@ -126,9 +125,9 @@ class ImageStore:
                 self._save()
         return refused
 
-    def _decode_all(self, root: Path, new: dict[str, str], threads: int | None) -> Iterator[tuple[bytes, int] | str]:
+    def _decode_all(self, root: Path, new: dict[str, str]) -> Iterator[tuple[bytes, int] | str]:
         names = list(new)
-        with ThreadPoolExecutor(min(threads or os.cpu_count() or 1, MAX_THREADS)) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             for start in range(0, len(names), BATCH):
                 batch = names[start : start + BATCH]
                 large = sum(int(new[name].partition(":")[0]) for name in batch) > LARGE_FILE_BYTES * len(batch)
@@ -136,7 +135,7 @@ class ImageStore:
 
     def _decode(self, path: str) -> tuple[bytes, int] | str:
         try:
-            pixels = load_image(path, self._shape)
+            pixels = load_image(path, self._shape, self._memory)
             return pixels.tobytes(), int.from_bytes(hashlib.sha256(Path(path).read_bytes()).digest()[:8], "big")
         except Unreadable as error:
             return error.reason

@@ -27,7 +27,7 @@ def read_images(request: Request, files: list[str]) -> Reading:
         raise InputError(f"{root}: holds no CSV files, but the task takes {layout.in_words()}.")
 
     state = request.state or cache_folder() / "folders" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]
-    pixels, entries, refused = ImageStore(state, layout.shape).update(root, list(homes), request.threads)
+    pixels, entries, refused = ImageStore(state, layout.shape, request.budget).update(root, list(homes))
     skipped = {f"{root}/{name}": reason for name, reason in sorted((skipped | refused).items())}
     names = [name for name in homes if name in entries]
     if not names:

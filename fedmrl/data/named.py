@@ -34,7 +34,7 @@ def _digits() -> dict[str, np.ndarray]:
 def _torchvision(class_name: str) -> dict[str, np.ndarray]:
     from torchvision import datasets
 
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     with tempfile.TemporaryDirectory(dir=cache_folder()) as downloads, redirect_stdout(stderr):
         for split in ("train", "test"):
             part = getattr(datasets, class_name)(downloads, train=split == "train", download=True)

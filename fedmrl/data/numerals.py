@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -32,26 +33,35 @@ def meanings(text: str) -> dict[str, float]:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most of the cells with only one meaning use, if there are any."""
-    votes = [next(iter(found)) for found in map(meanings, cells) if len(found) == 1]
+    """The mark that most of the first cells with only one meaning use, if there are any."""
+    marked = (meanings(cell) for cell in cells if "." in cell or "," in cell)
+    votes = list(islice((next(iter(found)) for found in marked if len(found) == 1), 25))
     return max(".,", key=votes.count) if votes else None
 
 
 def seconds(cells: pd.Series) -> np.ndarray:
-    """Dates or times of day as seconds, and NaN for what is neither. Only their differences are used.
+    """Dates or times of day as seconds, and NaN for what is neither.
 
-    Day and month in the wrong order can only make a gap of a midnight, so that order needs no option.
+    Only differences are used, so of day first and month first the right one is that in which time jumps least.
     """
     cells = cells.str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    if ":" in (first := cells.iloc[0])[:3] and first[-1].isdigit() and " " not in first:
-        hours = "00:" if first.count(":") == 1 and "." in first else ""  # Excel shows fractions as mm:ss.0
-        tail = ":00" if first.count(":") == 1 and not hours else ""
-        return pd.to_timedelta(hours + cells + tail, errors="coerce").dt.total_seconds().to_numpy()
-    result = np.full(len(cells), np.nan)
+    if re.fullmatch(r"\d+:\d\d\.\d+", cells.iloc[0]):  # how Excel shows a time with fractions of a second
+        return pd.to_timedelta("00:" + cells, errors="coerce").dt.total_seconds().to_numpy()
+    if re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?", cells.iloc[0]):
+        return pd.to_timedelta(cells, errors="coerce").dt.total_seconds().to_numpy()
+    found = _moments(cells, format="ISO8601")
+    if not np.isnan(found[0]):
+        return found
+    for way in ({}, {"format": "mixed"}):  # the second is slow, and for cells that differ in form
+        orders = [_moments(cells, dayfirst=dayfirst, **way) for dayfirst in (True, False)]
+        found = min(orders, key=lambda times: (np.isnan(times).sum(), np.nansum(np.abs(np.diff(times)))))
+        if not np.isnan(found).any():
+            break
+    return found
+
+
+def _moments(cells: pd.Series, **way: object) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        for way in ({"format": "ISO8601"}, {"dayfirst": True}, {"dayfirst": False}, {"format": "mixed"}):
-            if (unread := np.isnan(result)).any():
-                moments = pd.to_datetime(cells[unread], errors="coerce", utc=True, **way)
-                result[unread] = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    return result
+        moments = pd.to_datetime(cells, errors="coerce", utc=True, **way)
+    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

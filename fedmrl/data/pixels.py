@@ -1,5 +1,6 @@
 """One image file as a model's input. Training and prediction both come through here."""
 
+import math
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,8 @@ PHOTO_SIDE, THUMBNAIL_SIDE = 64, 32
 MAX_JPEG_PIXELS = 256_000_000
 MAX_DECODED_PIXELS = 64_000_000
 """A JPEG is decoded at down to an eighth of its sides. Other formats are decoded whole."""
+BYTES_PER_PIXEL = 12
+"""At worst: the image, a copy with transparency, and the white that it is laid on."""
 SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 
@@ -25,7 +28,7 @@ class Unreadable(InputError):
         self.reason = reason
 
 
-def load_image(path: Path | str, shape: tuple[int, ...]) -> np.ndarray:
+def load_image(path: Path | str, shape: tuple[int, ...], memory: float = math.inf) -> np.ndarray:
     """The picture as a viewer shows it, upright and on white, squeezed whole into `shape`."""
     try:
         with Image.open(path, formats=_formats()) as image:
@@ -33,6 +36,8 @@ def load_image(path: Path | str, shape: tuple[int, ...]) -> np.ndarray:
             image.draft(None, (side, side))
             if image.width * image.height > MAX_DECODED_PIXELS:
                 raise Image.DecompressionBombError
+            if image.width * image.height * BYTES_PER_PIXEL > memory:
+                raise ValueError("too large for the memory that can be spared")
             ImageOps.exif_transpose(image, in_place=True)
             return fitted(_opaque(image), shape)
     except UnidentifiedImageError:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import ValidationError
 
+from fedmrl.data.budget import UNLIMITED, Budget
 from fedmrl.data.options import ReadOptions
 from fedmrl.data.samples import Dataset, Samples
 from fedmrl.data.splits import TEST, TRAIN, VALIDATION
@@ -28,7 +29,7 @@ class Request:
     options: ReadOptions
     layout: Layout | None = None
     state: Path | None = None
-    threads: int | None = None
+    budget: Budget = UNLIMITED
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from fedmrl.data.arrays import read_npz
+from fedmrl.data.budget import UNLIMITED, Budget
 from fedmrl.data.images import read_images
 from fedmrl.data.listing import entries, files_under, is_csv
 from fedmrl.data.named import NAMED_SETS, read_named
@@ -27,7 +28,7 @@ def read(
     options: ReadOptions = NO_OPTIONS,
     *,
     state: Path | None = None,
-    threads: int | None = None,
+    budget: Budget = UNLIMITED,
 ) -> Dataset:
     """The samples in `source`, read as `task` says or, without one, with a task derived from them.
 
@@ -36,7 +37,7 @@ def read(
     """
     if task:
         _refuse_contradictions(options, task, "the task")
-    reading = reader_for(source)(Request(Path(source), options, task, state, threads))
+    reading = reader_for(source)(Request(Path(source), options, task, state, budget))
     return reading.as_dataset(task or derive_task([reading]))
 
 

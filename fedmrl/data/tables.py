@@ -1,5 +1,6 @@
 """CSV files as samples: one a row, or windows of a sensor stream."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from fedmrl.data.windows import as_windows, leaking, stream_order, stretch_start
 from fedmrl.errors import InputError
 from fedmrl.task import MAX_CLASSES, Layout, name_key
 
+PARSER_BYTES, BYTES_PER_ROW, BYTES_PER_SAMPLE = 30_000_000, 60, 120
+"""Memory at the peak of reading, beside two copies of the values."""
 PIECES = 7
 """A class with a single recording has it cut into this many, so that some can be held out."""
 
@@ -85,7 +88,8 @@ def read_tables(request: Request, files: list[str]) -> Reading:
     """`files` are relative to the request's path; a lone file is `""`."""
     paths = [request.path / name for name in files]
     layout = _with_roles(request.layout, request) if request.layout else _layout(paths[0], request.options)
-    cuts = [cut(CsvFile(path, [*layout.columns, layout.label or ""]), layout) for path in paths]
+    meter = _memory_meter(request, layout)
+    cuts = [cut(CsvFile(path, [*layout.columns, layout.label or ""], meter), layout) for path in paths]
     if not any(len(part.starts) for part in cuts):
         raise InputError(f"{request.path}: {too_short(layout)}. Check --window, --time and --group.")
 
@@ -118,6 +122,19 @@ def read_tables(request: Request, files: list[str]) -> Reading:
     places = [origins.get(label, str(request.path)) for label in range(len(classes))]
     skipped = [(str(path), too_short(layout)) for path, part in zip(paths, cuts, strict=True) if not len(part.starts)]
     return Reading(request.path, layout, splits, classes, places, skipped)
+
+
+def _memory_meter(request: Request, layout: Layout) -> Callable[[int], None]:
+    """Refuses as soon as the rows read so far could not be finished within the budget."""
+    per_row = 2 * 4 * len(layout.columns) + BYTES_PER_ROW + BYTES_PER_SAMPLE / (layout.stride or 1)
+    need = PARSER_BYTES
+
+    def count(rows: int) -> None:
+        nonlocal need
+        need += round(rows * per_row)
+        request.budget.require(need, request.path)
+
+    return count
 
 
 def _units(keys: np.ndarray, y: np.ndarray, recordings: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from fedmrl.data import ReadOptions, describe, read, report, write_npz
+from fedmrl.data.budget import Budget
 from fedmrl.errors import FedMRLError, InputError
 from tests.fedmrl.data.makers import STREAM, contents, photo_folder, sensor_rows, write_csv
 
@@ -133,3 +134,16 @@ def test_an_operator_with_no_data_starts_from_a_devices_report(tmp_path):
         describe(saved, ["fox", "dog"])
     with pytest.raises(InputError, match="--image-size is 48, but the task takes images of 32 x 32 x 3"):
         read(tmp_path / "photos", data.task, ReadOptions(image_size=48))
+
+
+def test_data_too_large_for_a_devices_memory_is_refused_before_it_is_loaded(tmp_path):
+    np.savez_compressed(tmp_path / "a.npz", train_x=np.zeros((1000, 32, 32, 3), np.uint8), train_y=np.arange(1000) % 2)
+    write_csv(tmp_path / "a.csv", sensor_rows())
+    for name, options in (("a.npz", ReadOptions()), ("a.csv", STREAM)):
+        with pytest.raises(InputError, match=f"{name}: reading it takes more than the 3 MB that can be spared"):
+            read(tmp_path / name, None, options, budget=Budget(memory=3e6))
+        assert len(read(tmp_path / name, None, options, budget=Budget(memory=40e6)).train) > 60
+
+    photo_folder(photo_folder(tmp_path / "photos"), ["cat"], [99], size=(1000, 1000))
+    ((name, reason),) = read(tmp_path / "photos", budget=Budget(1, 3e6)).skipped
+    assert name.endswith("99.png") and "too large for the memory" in reason

@@ -22,7 +22,7 @@ def with_column(place, change):
 
 
 def clock(form):
-    start = datetime(2024, 3, 13, 22, 59, 59)
+    start = datetime(2024, 3, 11, 23, 59, 59)
     return text(with_column(1, lambda cell: (start + timedelta(seconds=float(cell))).strftime(form)), ";")
 
 
@@ -50,7 +50,8 @@ SAVED_AS = {
     "ISO times": clock("%Y-%m-%dT%H:%M:%S.%fZ"),
     "day-first times": clock("%d.%m.%Y %H:%M:%S,%f"),
     "month-first times": clock("%m/%d/%Y %I:%M:%S.%f %p"),
-    "times of day": clock("%H:%M:%S.%f"),
+    "times of day": text(with_column(1, lambda cell: f"9:15:{float(cell):05.2f}")),
+    "minutes and seconds": text(with_column(1, lambda cell: f"15:{float(cell):05.2f}")),
 }
 
 
@@ -95,7 +96,7 @@ def edited(line, place, cell):
         (edited(300, 2, ""), ", line 300, column 'tilt': a value is missing"),
         (edited(300, 2, "NaN"), ", line 300, column 'tilt': a value is missing"),
         (b"Title\n\n" + edited(300, 4, ""), ", line 302, column 'activity': a value is missing"),
-        (edited(5, 3, "high"), ", line 5, column 'pressure': 'high' is text, not a number"),
+        (edited(5, 3, "high"), ", line 5, column 'pressure': 'high' is not a number"),
         (edited(5, 3, "1e99"), ", line 5, column 'pressure': '1e+99' is not a finite number"),
         (edited(5, 1, "noon"), ", line 5, column 'time': 'noon' is not a time"),
         (edited(9, 2, "0,5"), ", line 9: has more cells than the header's 5"),
@@ -127,7 +128,7 @@ def test_a_mark_that_could_be_for_thousands_is_not_guessed(tmp_path):
 
 def test_a_text_column_is_refused_until_it_is_ignored_and_none_is_a_class(tmp_path):
     path = write_csv(tmp_path / "a.csv", [["who", "x", "fault"], ["Ada", 1, "None"], ["Bo", 2, "NA"]])
-    with pytest.raises(InputError, match=r"column 'who': 'Ada' is text.*--ignore 'who'"):
+    with pytest.raises(InputError, match=r"column 'who': is text \('Ada'\).*--ignore 'who'"):
         read(path, None, ReadOptions(label="fault"))
     task = read(path, None, ReadOptions(label="fault", ignore=("who",))).task
     assert (task.kind, task.columns, task.classes) == ("table", ("x",), ("NA", "None"))

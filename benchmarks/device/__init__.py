@@ -1,0 +1,1 @@
+"""What one device costs and gains: reading, caps, sensor accuracy and the exported file."""
