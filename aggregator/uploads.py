@@ -23,7 +23,6 @@ class Uploads:
         self._budget = min(_CHUNKS_UNDER_WAY, bytes_per_second / CHUNK_SIZE or _CHUNKS_UNDER_WAY)
         self._active: dict[str, Fetch] = {}
         self._waiting: OrderedDict[str, Fetch] = OrderedDict()
-        self._under_way = 0
         folder.mkdir(exist_ok=True)
         self.clear()
 
@@ -37,7 +36,6 @@ class Uploads:
         """Devices keep their update until its round is over, so nothing here needs to survive a restart."""
         self._active.clear()
         self._waiting.clear()
-        self._under_way = 0
         for file in self._folder.glob("*.update"):
             file.unlink()
 
@@ -50,36 +48,31 @@ class Uploads:
 
     def cancel(self, name: str) -> None:
         self._waiting.pop(name, None)
-        if fetch := self._active.pop(name, None):
-            self._under_way -= len(fetch.asked)
+        self._active.pop(name, None)
 
     def time_out(self, now: float) -> None:
         """A stalled device goes to the back of the line, and keeps the chunks that have come."""
         for name in [name for name, fetch in self._active.items() if fetch.time_out(now)]:
             self._waiting[name] = self._active.pop(name)
-        self._under_way = sum(len(fetch.asked) for fetch in self._active.values())
 
     def wants(self, now: float) -> Iterator[tuple[str, Want]]:
         """Give waiting devices their turn, as far as there is room."""
-        while self._waiting and self._under_way < self._budget:
+        room = self._budget - sum(fetch.expected for fetch in self._active.values()) if self._waiting else 0
+        while self._waiting and room > 0:
             name, fetch = self._waiting.popitem(last=False)
             self._active[name] = fetch
-            if want := self.more(name, now):
+            if want := fetch.want(now):
                 yield name, want
+            room -= fetch.expected
 
     def more(self, name: str, now: float) -> Want | None:
-        want = self._active[name].want(now) if name in self._active else None
-        self._under_way += len(want.indices) if want else 0
-        return want
+        return self._active[name].want(now) if name in self._active else None
 
     def receive(self, name: str, chunk: Chunk, data: memoryview, now: float) -> bytes | None:
         """The whole update, if this chunk completes it."""
-        if not (fetch := self._active.get(name) or self._waiting.get(name)):
+        fetch = self._active.get(name) or self._waiting.get(name)
+        if not fetch or (offset := fetch.accept(chunk, len(data), now)) is None:
             return None
-        asked = len(fetch.asked)
-        if (offset := fetch.accept(chunk, len(data), now)) is None:
-            return None
-        self._under_way -= asked - len(fetch.asked)
         try:
             with os.fdopen(os.open(self.file(name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.seek(offset)

@@ -33,15 +33,15 @@ class Payload:
 class Fetch:
     """Which chunks of one payload to ask for, and when to ask again. The caller stores them and checks the hash.
 
-    On a slow link a chunk that seems lost is usually just late, and asking again makes it later. So each timeout
-    doubles the patience and shrinks the window.
+    On a slow link an overdue chunk is usually just late, and asking again makes it later. So a timeout repeats only the
+    last request. Links keep their order: once that chunk is here, those asked for before it are really lost.
     """
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
-        self.asked: set[int] = set()
         self._missing = dict.fromkeys(range(-(-manifest.size // CHUNK_SIZE)))
-        self._window = WINDOW
+        self._asked: list[int] = []
+        self._overdue = self._probing = False
         self._patience = LEAST_PATIENCE
         self._since = 0.0
 
@@ -49,35 +49,39 @@ class Fetch:
     def complete(self) -> bool:
         return not self._missing
 
+    @property
+    def expected(self) -> int:
+        """How many chunks are probably on their way."""
+        return 1 if self._probing else len(self._asked)
+
     def time_out(self, now: float) -> bool:
-        """Give up on the chunks asked for, if they are overdue."""
-        if not self.asked or now < self._since + self._patience:
-            return False
-        self.asked.clear()
-        self._window, self._patience = 1, min(2 * self._patience, MOST_PATIENCE)
-        return True
+        """Whether the chunks asked for are overdue, in which case the next `want` asks again."""
+        self._overdue = bool(self._asked) and now >= self._since + self._patience
+        return self._overdue
 
     def want(self, now: float) -> Want | None:
-        if len(self.asked) > self._window // 2:
+        if self._overdue:
+            self._overdue, self._probing = False, True
+            self._patience, self._since = min(2 * self._patience, MOST_PATIENCE), now
+            return Want(sha256=self.manifest.sha256, indices=(self._asked[-1],))
+        if self._probing or len(self._asked) > WINDOW // 2:
             return None
-        unasked = (index for index in self._missing if index not in self.asked)
-        indices = tuple(islice(unasked, self._window - len(self.asked)))
-        if not indices:
-            return None
-        if not self.asked:
+        if not self._asked:
             self._since = now
-        self.asked.update(indices)
-        return Want(sha256=self.manifest.sha256, indices=indices)
+        indices = tuple(islice((each for each in self._missing if each not in self._asked), WINDOW - len(self._asked)))
+        self._asked += indices
+        return Want(sha256=self.manifest.sha256, indices=indices) if indices else None
 
     def accept(self, chunk: Chunk, size: int, now: float) -> int | None:
         """The offset at which the chunk belongs, or None if it is of no use."""
         offset = chunk.index * CHUNK_SIZE
-        fits = size == min(CHUNK_SIZE, self.manifest.size - offset)
-        if chunk.sha256 != self.manifest.sha256 or chunk.index not in self._missing or not fits:
+        if chunk.sha256 != self.manifest.sha256 or size != min(CHUNK_SIZE, self.manifest.size - offset):
+            return None
+        self._patience = min(max(LEAST_PATIENCE, 3 * (now - self._since), self._patience / 2), MOST_PATIENCE)
+        self._since, self._overdue, self._probing = now, False, False
+        if chunk.index not in self._missing:
             return None
         del self._missing[chunk.index]
-        self.asked.discard(chunk.index)
-        self._window = min(self._window + 1, WINDOW)
-        self._patience = min(max(LEAST_PATIENCE, 3 * (now - self._since), self._patience / 2), MOST_PATIENCE)
-        self._since = now
+        if chunk.index in self._asked:
+            del self._asked[: self._asked.index(chunk.index) + 1]
         return offset
