@@ -110,7 +110,7 @@ def _operations(federation: Federation) -> APIRouter:
     def devices() -> list[Device]:
         return federation.devices()
 
-    @router.get("/api/devices.csv", response_class=PlainTextResponse, responses={200: {"content": {"text/csv": {}}}})
+    @router.get("/api/devices.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
     def devices_as_csv() -> Response:
         return Response(_csv(federation.devices()), media_type="text/csv")
 
@@ -149,7 +149,7 @@ def _operations(federation: Federation) -> APIRouter:
     def add_classes(body: AddClasses) -> None:
         federation.add_classes(body.names)
 
-    @router.get("/metrics", response_class=PlainTextResponse)
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     def metrics() -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 

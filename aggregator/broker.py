@@ -66,6 +66,11 @@ class _Broker(Broker):
         # amqtt never resends, so at QoS 1 it would only hold each message in memory until it is acknowledged.
         return await super().add_subscription((subscription[0], 0), session)
 
+    async def _topic_filtering(self, session: Session, topic: str, action: Action) -> bool:
+        # The subscription was checked. Asking a plugin again would suspend amqtt in its walk over all subscriptions,
+        # and it loses the message if a client comes or goes meanwhile.
+        return action == Action.RECEIVE or await super()._topic_filtering(session, topic, action)
+
     def is_behind(self, client_id: str) -> bool:
         session, _ = self.sessions.get(client_id, (None, None))
         own = session.delivered_message_queue.qsize() if session else 0

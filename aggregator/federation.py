@@ -6,7 +6,6 @@ import secrets
 import shutil
 import ssl
 import time
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -163,7 +162,7 @@ class Federation:
     def status(self) -> Status:
         announced = self._announced()
         head, rounds, settings = self.store.head(), self.store.rounds(last=1), self.settings
-        devices = self.store.devices(serving=announced is not None)
+        census = self.store.census(serving=announced is not None)
         return Status(
             **(announced or Activity(doing="not being served")).model_dump(include=set(Activity.model_fields)),
             federation=self.id,
@@ -173,12 +172,12 @@ class Federation:
             rounds=settings.rounds,
             earliest_round=self.store.earliest_round(),
             accuracy=rounds[0].accuracy if rounds else None,
-            bytes_up=sum(device.bytes_up for device in devices),
-            bytes_down=sum(device.bytes_down for device in devices),
+            bytes_up=sum(up for _, _, up, _ in census),
+            bytes_down=sum(down for _, _, _, down in census),
             broker=settings.address.url,
             recipe=head.charter.recipe.name,
             task=head.charter.task,
-            states=Counter(device.state for device in devices),
+            states={state: count for state, count, _, _ in census},
         )
 
     def devices(self) -> list[Device]:

@@ -1,6 +1,7 @@
 """`serve`: the hub on a thread of its own, beside the HTTP API and the embedded broker on an event loop."""
 
 import asyncio
+import gc
 import logging
 import socket
 import threading
@@ -104,6 +105,8 @@ async def _run(federation: Federation, relay: _Relay, web: socket.socket, mqtt: 
 
             files, retired = federation.folder / BROKER_FILES, federation.store.retired_serials
             await stack.enter_async_context(embedded_broker(mqtt, files, federation.id, retired))
+        gc.freeze()  # Otherwise each full collection walks every imported module, and stalls the API meanwhile.
+        stack.callback(gc.unfreeze)
         relay.start()
         serving = asyncio.create_task(server.serve([web]))
         while relay.is_alive() and not serving.done():

@@ -17,7 +17,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from aggregator.records import Device, Round
+from aggregator.records import Device, DeviceState, Round
 from fedmrl.errors import FedMRLError, InputError
 from fedmrl.files import write_atomic
 from fedmrl.wire.charter import Charter
@@ -36,6 +36,12 @@ CREATE TABLE retired (serial TEXT PRIMARY KEY);
 CREATE TABLE rounds (round INTEGER PRIMARY KEY, model TEXT, record TEXT);
 CREATE INDEX kept ON rounds (round) WHERE model IS NOT NULL;
 """
+_STATE = """CASE
+    WHEN revoked THEN 'revoked'
+    WHEN key IS NULL THEN CASE WHEN expires < ?1 THEN 'expired' ELSE 'invited' END
+    WHEN ?2 OR json_extract(record, '$.state') = 'finished' THEN json_extract(record, '$.state')
+    ELSE 'offline' END"""
+"""A device's state as `serve` last recorded it, corrected by the time (?1) and by whether `serve` still runs (?2)."""
 
 
 @dataclass(frozen=True)
@@ -145,16 +151,13 @@ class Store:
         return list(json.loads(self._value("SELECT json_group_array(serial) FROM retired")))
 
     def devices(self, *, serving: bool) -> list[Device]:
-        """As `serve` last recorded them, corrected by what has happened to their membership since."""
-        rows = self._array(
-            """SELECT json_set(record, '$.state', CASE
-                WHEN revoked THEN 'revoked'
-                WHEN key IS NULL THEN CASE WHEN expires < ? THEN 'expired' ELSE 'invited' END
-                WHEN ? OR json_extract(record, '$.state') = 'finished' THEN json_extract(record, '$.state')
-                ELSE 'offline' END) AS item FROM members ORDER BY name""",
-            *(time.time(), serving),
-        )
-        return self._DEVICES.validate_json(rows)
+        items = f"SELECT json_set(record, '$.state', {_STATE}) AS item FROM members ORDER BY name"
+        return self._DEVICES.validate_json(self._array(items, time.time(), serving))
+
+    def census(self, *, serving: bool) -> list[tuple[DeviceState, int, int, int]]:
+        """For each state: how many devices are in it, and their bytes up and down."""
+        sums = "sum(json_extract(record, '$.bytes_up')), sum(json_extract(record, '$.bytes_down'))"
+        return self._query(f"SELECT {_STATE}, count(*), {sums} FROM members GROUP BY 1", time.time(), serving)
 
     def put_devices(self, devices: Iterable[Device]) -> None:
         for device in devices:
