@@ -29,6 +29,8 @@ from fedmrl.training.batches import BatchSource
 
 FORMAT = 1
 
+_STATISTICS_SAMPLES = 1000
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -102,7 +104,8 @@ class Learner:
             and self.recipe.local_statistics
             and len(data.train) > 1
         ):
-            scoring.measure_statistics(self.method.models()["shared"], self._source(data.train).in_order())
+            some = generator(self.seed, "statistics", self.name).permutation(len(data.train))[:_STATISTICS_SAMPLES]
+            scoring.measure_statistics(self.method.models()["shared"], self._source(data.train.subset(some)).in_order())
         self.scores = {}
         if len(data.validation):
             features, y = scoring.extract(self.method, self._source(data.validation))

@@ -51,10 +51,9 @@ class Recipe(BaseModel):
     upload_bits: Literal[2, 3, 4, 5, 6, 7, 8, 32] = 32
     download_bits: Literal[2, 3, 4, 5, 6, 7, 8, 32] = 32
     averaging: Literal["mean", "bounded"] = "mean"
-    server_lr: float = Field(1.0, gt=0)
     server_momentum: float = Field(0.0, ge=0, lt=1)
-    orthogonalise: bool = False
-    """The server evens out the directions of each filter bank's step, and keeps its length."""
+    orthogonal_step: float = Field(0.0, ge=0)
+    """Above 0, the server evens out the directions of each convolution's step, and makes it this many times as long."""
 
     @field_validator("shared")
     @classmethod
@@ -72,26 +71,26 @@ RECIPES = {
     "paper": Recipe(),
     "edge": Recipe(
         name="edge",
-        shared="stem48 res down80 res down128",
+        shared="stem32 res down80 res down112 res",
         d1=256,
         own_losses=True,
         distil=0.5,
         prior=0.1,
+        local_statistics=True,
         epochs=2,
         batch_size=32,
         even_batches=True,
-        lr=0.05,
-        private_lr=0.2,
+        lr=0.03,
+        private_lr=0.6,
         cooldown=0.6,
         weight_decay=5e-4,
         clip=5.0,
         erase=0.0,
-        upload_bits=4,
-        download_bits=7,
+        upload_bits=3,
+        download_bits=6,
         averaging="bounded",
-        server_lr=2.0,
-        server_momentum=0.6,
-        orthogonalise=True,
+        server_momentum=0.5,
+        orthogonal_step=4.0,
     ),
 }
 DEFAULT_RECIPE = "paper"

@@ -82,9 +82,8 @@ class SharedModel:
             if not is_statistic(name):
                 if recipe.server_momentum:
                     step = velocity[name] = step + recipe.server_momentum * self.velocity.get(name, 0)
-                if recipe.orthogonalise and step.ndim > 2:
-                    step = _orthogonalised(step)
-                step = recipe.server_lr * step
+                if recipe.orthogonal_step and step.ndim > 2:
+                    step = recipe.orthogonal_step * _orthogonalised(step)
             weights[name] = np.asarray(weight + step, weight.dtype)
             if name.endswith(".running_var"):
                 weights[name] = np.maximum(weights[name], _SMALLEST_VARIANCE)

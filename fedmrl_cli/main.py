@@ -22,6 +22,7 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     for package in ("fedmrl", "aggregator", "edge_client", "export", "simulator", "fedmrl_cli"):
         logging.getLogger(package).setLevel(logging.INFO)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except FedMRLError as error:

@@ -1,4 +1,8 @@
-"""The textbook client in Flower's simulation: FedAvg, Ray actors, and the private side in `context.state`."""
+"""The textbook client in Flower's simulation: FedAvg, Ray actors, and the private side in `context.state`.
+
+As in Flower's quickstart, the client builds its models and its DataLoader for each message. Unlike there, its images
+are already decoded in memory.
+"""
 
 import os
 import time
@@ -48,12 +52,15 @@ def measure(work: Work, workers: int) -> Timing:
 
     @client.train()
     def train(message: Message, context: Context) -> Message:
-        state = context.state["own"].to_torch_state_dict() if "own" in context.state else None
-        download = message.content["arrays"].to_torch_state_dict()
-        upload, state, count, loss = textbook.train(work, message.content["config"]["client"], download, state)
-        context.state["own"] = ArrayRecord(state)
-        metrics = MetricRecord({"num-examples": count, "loss": loss})
-        return Message(RecordDict({"arrays": ArrayRecord(upload), "metrics": metrics}), reply_to=message)
+        name = message.content["config"]["client"]
+        shared, own = textbook.models(work, population(work)[name].model)
+        shared.load_state_dict(message.content["arrays"].to_torch_state_dict())
+        if "own" in context.state:
+            own.load_state_dict(context.state["own"].to_torch_state_dict())
+        images = textbook.Images(work, name, pictures=True)
+        metrics = MetricRecord({"num-examples": len(images), "loss": textbook.train(work, shared, own, images)})
+        context.state["own"] = ArrayRecord(own.state_dict())
+        return Message(RecordDict({"arrays": ArrayRecord(shared.state_dict()), "metrics": metrics}), reply_to=message)
 
     @server.main()
     def main(grid: Grid, context: Context) -> None:

@@ -1,4 +1,4 @@
-"""This project's simulator, with its defaults: its snapshots, its log and its validation scores are all on the clock."""
+"""This simulator with its defaults: its snapshots, its log and its validation scores are all on the clock."""
 
 import tempfile
 from contextlib import suppress

@@ -1,14 +1,17 @@
 """The careful baseline: the textbook client on lasting one-thread workers, biggest client first, state in files."""
 
+import copy
 import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 
 import torch
 from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 from benchmarks.training import textbook
 from benchmarks.training.work import Timing, Work, population
@@ -38,12 +41,21 @@ def _start(work: Work) -> None:
     population(work)
 
 
+@cache
+def _models(work: Work, private: str) -> tuple[nn.Module, nn.Module, dict[str, Tensor]]:
+    """Built once in each worker, with the private side's first state."""
+    shared, own = textbook.models(work, private)
+    return shared, own, copy.deepcopy(own.state_dict())
+
+
 def _step(job: tuple[Work, str, Path]) -> tuple[int, float]:
     work, name, folder = job
-    own = folder / f"own-{name}"
-    upload, state, count, loss = textbook.train(
-        work, name, load_file(folder / "shared"), load_file(own) if own.exists() else None
-    )
-    save_file(state, own)
-    save_file(upload, folder / f"upload-{name}")
-    return count, loss
+    shared, own, untrained = _models(work, population(work)[name].model)
+    state = folder / f"own-{name}"
+    shared.load_state_dict(load_file(folder / "shared"))
+    own.load_state_dict(load_file(state) if state.exists() else untrained)
+    images = textbook.Images(work, name, pictures=False)
+    loss = textbook.train(work, shared, own, images)
+    save_file(own.state_dict(), state)
+    save_file(shared.state_dict(), folder / f"upload-{name}")
+    return len(images), loss

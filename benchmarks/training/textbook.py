@@ -1,8 +1,7 @@
 """FedMRL's client as a PyTorch tutorial would write it: fp32, a DataLoader, torchvision's transforms and SGD."""
 
-from functools import cache
-
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
@@ -12,7 +11,6 @@ from fedmrl.models.catalog import PAPER_CNNS
 from fedmrl.recipes import RECIPES
 
 PAPER = RECIPES["paper"]
-State = dict[str, Tensor]
 
 
 class CNN(nn.Module):
@@ -28,9 +26,11 @@ class CNN(nn.Module):
 
 
 class Images(Dataset):
-    def __init__(self, work: Work, name: str) -> None:
+    def __init__(self, work: Work, name: str, pictures: bool) -> None:
+        """With `pictures`, each sample is a PIL image, as torchvision's and Flower's data sets hand them over."""
         data = population(work)[name].data
         self.x, self.y = data.train.inputs(), data.train.y
+        self.pictures = pictures
         self.transform = transforms.Compose(
             [
                 transforms.ToTensor(),
@@ -45,29 +45,25 @@ class Images(Dataset):
         return len(self.y)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.transform(self.x[index]), self.y[index]
+        sample = self.x[index]
+        return self.transform(Image.fromarray(sample) if self.pictures else sample), self.y[index]
 
 
-@cache
-def models(work: Work, private: str) -> tuple[nn.Module, nn.Module, State]:
-    """The shared model, the private model with its projector, and the latter's first state. Built once a process."""
+def models(work: Work, private: str) -> tuple[nn.Module, nn.Module]:
+    """The shared model, and the private model with its projector."""
     classes = len(population(work)["0"].data.task.classes)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(SEED)
         shared = CNN("cnn-5", PAPER.d1, classes)
         own = nn.ModuleDict({"private": CNN(private, 500, classes), "projector": nn.Linear(PAPER.d1 + 500, 500)})
-    return shared, own, {name: tensor.clone() for name, tensor in own.state_dict().items()}
+    return shared, own
 
 
-def train(work: Work, name: str, download: State, state: State | None) -> tuple[State, State, int, float]:
-    """Returns the shared model's state, the private side's, the client's sample count and its mean loss."""
-    shared, own, untrained = models(work, population(work)[name].model)
-    shared.to(work.device).load_state_dict(download)
-    own.to(work.device).load_state_dict(state or untrained)
-    parts = (shared, own.private, own.projector)
+def train(work: Work, shared: nn.Module, own: nn.Module, images: Images) -> float:
+    """Returns the mean loss."""
+    parts = (shared.to(work.device), own.to(work.device).private, own.projector)
     weights = [weight for part in parts for weight in part.parameters()]
     optimiser = torch.optim.SGD(weights, PAPER.lr, PAPER.momentum, weight_decay=PAPER.weight_decay)
-    images = Images(work, name)
     total = torch.zeros((), device=work.device)
     for _ in range(work.epochs):
         for x, y in DataLoader(images, work.batch_size, shuffle=True):
@@ -81,4 +77,4 @@ def train(work: Work, name: str, download: State, state: State | None) -> tuple[
                 nn.utils.clip_grad_norm_(part.parameters(), PAPER.clip)
             optimiser.step()
             total += loss.detach() * len(y)
-    return shared.state_dict(), own.state_dict(), len(images), total.item() / (len(images) * work.epochs)
+    return total.item() / (len(images) * work.epochs)

@@ -15,9 +15,9 @@ from fedmrl.training.augment import upload
 
 Batch = tuple[Tensor, Tensor]
 
-_CPU_BLOCK = 500_000
+_CPU_BLOCK = 1_000_000
 _GPU_BLOCK = 64_000_000
-"""Values that are read and augmented together: what a CPU's cache holds, and for a GPU most clients' whole epoch."""
+"""Values that are read and augmented together: a few batches for a CPU, and for a GPU most clients' whole epoch."""
 
 _RESIDENT_BYTES = 1 << 30
 _SCORING_VALUES = 400_000

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedmrl.recipes import Recipe
 
-_SLICE = 100_000
+_SLICE = 65_536
 """Weights that a CPU steps at a time, so that their gradient, master and momentum meet in the core's own cache."""
 
 
@@ -64,6 +64,8 @@ class Optimiser:
         self, masters: list[Tensor], gradients: list[Tensor], momenta: list[Tensor], divisor: Tensor | None
     ) -> None:
         """The kernel behind `torch.optim.SGD(fused=True)`. That class costs a second and 100 MB to import."""
+        if divisor is not None:
+            torch._foreach_div_(gradients, divisor)
         torch._fused_sgd_(
             masters,
             gradients,
@@ -75,7 +77,6 @@ class Optimiser:
             nesterov=False,
             maximize=False,
             is_first_step=False,
-            grad_scale=divisor,
         )
 
 

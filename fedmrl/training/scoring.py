@@ -1,11 +1,13 @@
 """Passes over samples that train nothing. They run in fp32, so a score is the exported model's score."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from fedmrl.methods.base import Method
 from fedmrl.methods.readout import Features
-from fedmrl.training.batches import BatchSource
+from fedmrl.training.batches import Batch, BatchSource
 
 
 @torch.no_grad()
@@ -28,8 +30,8 @@ def accuracies(method: Method, features: Features, y: Tensor) -> dict[str, float
 
 
 @torch.no_grad()
-def measure_statistics(model: nn.Module, batches) -> None:
-    """Replace BatchNorm's running statistics with their mean over the samples of `source`."""
+def measure_statistics(model: nn.Module, batches: Iterable[Batch]) -> None:
+    """Replace BatchNorm's running statistics with their mean over `batches`."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)]
     momenta = [norm.momentum for norm in norms]
     model.train()

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint benchmark
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/fedmrl demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Flower pins its own versions of several libraries, so it lives in a second environment that also sees the first.
+benchmark: .venv/installed-flower
+	.venv/flower/bin/python -m benchmarks.training $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev,ray]'
+	touch $@ .venv/installed
+
+.venv/installed-flower: benchmarks/requirements.txt | .venv/installed
+	$(BIN)/python -m venv .venv/flower
+	.venv/flower/bin/pip install --quiet --requirement $<
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(.venv/flower/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	touch $@
