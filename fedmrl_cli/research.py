@@ -1,5 +1,6 @@
 """The researcher's commands."""
 
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -64,6 +65,7 @@ def simulate(
         dropout=dropout,
         faulty=faulty,
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop saves the run, as Ctrl-C does
     with _progress(rounds) as show:
         summary = simulator.simulate(settings, out, device=device, workers=workers, ray=ray, on_round=show)
     print(f"{'accuracy':<14}{_percent(summary['accuracy'])}")

@@ -59,7 +59,7 @@ def fingerprint(clients: dict[str, Client]) -> str:
     """Covers the task, every label and a sample of each split: enough to notice that a run's data has changed."""
     digest = hashlib.sha256(next(iter(clients.values())).data.task.model_dump_json().encode())
     for name, client in clients.items():
-        for samples in (client.data.train, client.data.validation, client.data.test):
+        for samples in client.data.splits.values():
             digest.update(name.encode() + samples.y.tobytes() + samples.inputs(slice(1)).tobytes())
     return digest.hexdigest()
 

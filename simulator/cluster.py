@@ -3,6 +3,7 @@
 Nodes need share no disk with the driver: a job's files travel with it, and the driver keeps all state.
 """
 
+import logging
 import os
 import tempfile
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ class RayPool:
         except ImportError:
             raise InputError("--ray needs Ray. Install fedmrl with its extra: pip install '.[ray]'") from None
         try:
-            ray.init(address, log_to_driver=False, logging_level="error")
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError) as error:
             raise InputError(f"no Ray cluster answers at {address} ({error})") from None
         resources = ray.cluster_resources()

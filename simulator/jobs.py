@@ -9,8 +9,6 @@ from fedmrl.data.samples import Dataset, Samples
 from fedmrl.task import TaskSpec
 from simulator.settings import Settings
 
-_SPLITS = ("train", "validation", "test")
-
 
 @dataclass(frozen=True)
 class Job:
@@ -30,7 +28,8 @@ class Job:
     def dataset(self) -> Dataset:
         x = np.asarray(np.load(self.reads["inputs"], mmap_mode="r"))
         rows = np.split(np.arange(len(x)), np.cumsum([len(y) for y in self.labels])[:-1])
-        return Dataset(self.task, *(Samples(x, own, y) for own, y in zip(rows, self.labels, strict=True)))
+        train, validation, test = (Samples(x, own, y) for own, y in zip(rows, self.labels, strict=True))
+        return Dataset(self.task, train, validation, test)
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,9 @@ class Result:
 
 
 def labels_of(data: Dataset) -> tuple[np.ndarray, ...]:
-    return tuple(getattr(data, split).y for split in _SPLITS)
+    return tuple(samples.y for samples in data.splits.values())
 
 
 def write_inputs(data: Dataset, file: Path) -> None:
     """The samples of all three splits in one file, as `Job.dataset` maps it."""
-    np.save(file, np.concatenate([getattr(data, split).inputs() for split in _SPLITS]))
+    np.save(file, np.concatenate([samples.inputs() for samples in data.splits.values()]))

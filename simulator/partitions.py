@@ -19,7 +19,7 @@ def partition(data: Dataset, spec: str, clients: int, seed: int) -> list[Dataset
         raise InputError(f"'{spec}' is not a partition. Choose classes:K, dirichlet:A, iid or files.")
     rng = generator(seed, "partition")
     shares = _SHARES[kind](argument, len(data.task.classes), clients, rng)
-    splits = [_deal(samples, shares, clients, rng) for samples in (data.train, data.validation, data.test)]
+    splits = [_deal(samples, shares, clients, rng) for samples in data.splits.values()]
     return [Dataset(data.task, *own) for own in zip(*splits, strict=True)]
 
 

@@ -12,6 +12,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.queues import SimpleQueue
 from typing import Any, Protocol
 
+import joblib
+
 from fedmrl.errors import FedMRLError, InputError
 from fedmrl.shared_model import SharedModel
 from fedmrl.task import TaskSpec
@@ -44,11 +46,7 @@ def open_pool(settings: Settings, device: str, workers: int | None, ray: str | N
 
         every = device == "auto" or (device == "cuda" and "cuda:0" in available_devices())
         devices = available_devices() if every else [resolve_device(name.strip()) for name in device.split(",")]
-    return LocalPool(place(devices, workers, usable_cores(), settings.clients or MAX_WORKERS))
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return LocalPool(place(devices, workers, joblib.cpu_count(), settings.clients or MAX_WORKERS))
 
 
 def place(devices: Sequence[str], workers: int | None, cores: int, clients: int) -> list[str]:

@@ -28,7 +28,7 @@ def erase_(images: Tensor, chance: float, rng: np.random.Generator) -> None:
     """Set a random rectangle to zero, which in normalised images is the mean colour."""
     count, height, width, channels = images.shape
     area = rng.uniform(*ERASED_AREA, count) * height * width * (rng.random(count) < chance)
-    ratio = np.exp(rng.uniform(*np.log(ERASED_RATIO), count))
+    ratio = np.exp(rng.uniform(np.log(ERASED_RATIO[0]), np.log(ERASED_RATIO[1]), count))
 
     def span(length: np.ndarray, side: int, repeats: int) -> Tensor:
         length = np.minimum(np.rint(length).astype(int), side)

@@ -33,8 +33,8 @@ class BatchSource:
         self._resident = upload(samples.inputs(), device) if on_gpu and fits else None
         # Repeated along a whole row of an image, these vectorise; three channels at a time do not.
         repeats = math.prod(task.shape[1:-1])
-        self._mean = upload(np.tile(np.float32(task.mean), repeats), device)
-        self._scale = upload(np.tile(1 / np.float32(task.std), repeats), device)
+        self._mean = upload(np.tile(np.array(task.mean, np.float32), repeats), device)
+        self._scale = upload(np.tile(1 / np.array(task.std, np.float32), repeats), device)
 
     def shuffled(self, recipe: Recipe, work: float, dtype: torch.dtype, rng: np.random.Generator) -> Iterator[Batch]:
         """The augmented batches of one round. A `work` below 1 ends it after that share of its steps."""
