@@ -15,7 +15,8 @@ from fedmrl.models.catalog import ZOO
 from fedmrl.recipes import VARIANTS, Recipe
 from fedmrl.task import TaskSpec
 
-SETTINGS_FILE, LEARNER_FILE, RESULT_FILE, DATA_FOLDER = "device.json", "learner.safetensors", "result.json", "data"
+SETTINGS_FILE, LEARNER_FILE, RESULT_FILE = "device.json", "learner.safetensors", "result.json"
+DATA_FOLDER = "sample-store"
 
 
 class Settings(BaseModel):

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,17 +41,18 @@ class LocalData:
             if stamp != self._stamp or task != self.dataset.task:
                 self._stamp = stamp
                 self.dataset = self._read(task)
-        except (FedMRLError, OSError) as error:
+        except FedMRLError as error:
             log.warning("Going on with the data as it was. %s", error)
             self.dataset = replace(self.dataset, task=task)
         return self.dataset
 
     def _look(self) -> int:
-        path = Path(self._source)
-        files = [path / name for name in files_under(path)] if path.is_dir() else [path]
-        return hash(
-            tuple((file, (status := file.stat()).st_size, status.st_mtime_ns) for file in files if file.exists())
-        )
+        root, stamps = Path(self._source), []
+        for name in files_under(root) if root.is_dir() else [""]:
+            with suppress(OSError):  # a named set is no file, and the reader reports the rest
+                status = (root / name).stat()
+                stamps.append((name, status.st_size, status.st_mtime_ns))
+        return hash(tuple(stamps))
 
     def _read(self, task: TaskSpec) -> Dataset:
         budget = Budget(self._governor.threads, self._governor.room())

@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from edge_client.device_folder import (
     LEARNER_FILE,
     RESULT_FILE,
     Settings,
-    load_settings,
     resolve_options,
     trained_settings,
 )
@@ -59,15 +58,15 @@ class Workshop:
         self, folder: Path, options: DeviceOptions, name: str, task: TaskSpec, recipe: Recipe, seed: int
     ) -> None:
         self.folder = folder
-        options, stored = resolve_options(folder, options), load_settings(folder)
-        trained = (folder / LEARNER_FILE).exists()
-        if trained and not (stored and (stored.name, stored.task.id, stored.seed) == (name, task.id, seed)):
+        options = resolve_options(folder, options)
+        stored = trained_settings(folder) if (folder / LEARNER_FILE).exists() else None
+        if stored and (stored.name, stored.task.id, stored.recipe, stored.seed) != (name, task.id, recipe, seed):
             raise InputError(f"{folder}: holds a model from another federation or task. Join in a new folder.")
         self._governor = Governor(options)
         self._data = LocalData(folder, task, self._governor)
         self._baseline = memory_in_use()
-        if trained and stored:
-            self.settings = stored.model_copy(update={"options": options, "task": task, "recipe": recipe})
+        if stored:
+            self.settings = stored.model_copy(update={"options": options, "task": task})
             if (need := stored.footprint.need(SMALLEST_BATCH)) > self._governor.room():
                 raise InputError(
                     f"model {stored.model}: it needs {need / MB:.0f} MB more than the {self._baseline / MB:.0f} MB "
@@ -80,7 +79,7 @@ class Workshop:
         log.info("Private model %s: %s", self.settings.model, self.settings.reason)
         self._batch_limit = recipe.batch_size
         self._learner: Learner | None = self._load()
-        self._last = _last_round(folder)
+        self._last = _last_round(folder) if stored else None
         self.settings.save(folder)
 
     @staticmethod
@@ -135,7 +134,7 @@ class Workshop:
 
     def export(self, snapshot: bytes, final: bool) -> Path:
         """Write NAME.onnx and result.json, built on the shared model in `snapshot`."""
-        if not (self.folder / LEARNER_FILE).exists():
+        if not self._last:
             log.info("This device has taken part in no round, so it now trains by itself on the shared model")
             self.train(snapshot, 0, 1)
         options, data = self.settings.options, self._data.refresh(self.settings.task)
@@ -193,7 +192,7 @@ class Workshop:
     def _load(self) -> Learner:
         settings, hardware = self.settings, self._governor.hardware
         if (self.folder / LEARNER_FILE).exists():
-            return _stored_learner(self.folder, settings, hardware)
+            return _stored_learner(self.folder, settings.task, hardware)
         return Learner(settings.name, settings.task, settings.recipe, settings.model, settings.seed, hardware)
 
     def _keep(self, learner: Learner, last: tuple[str, Outcome] | None) -> None:
@@ -211,22 +210,17 @@ def load_device(folder: Path) -> tuple[Learner, Dataset]:
     settings = trained_settings(folder)
     governor = Governor(settings.options.model_copy(update={"device": "cpu", "memory_mb": None}))
     data = LocalData(folder, settings.task, governor)
-    return _stored_learner(folder, settings, governor.hardware), data.dataset
+    return _stored_learner(folder, settings.task, governor.hardware), data.dataset
 
 
-def _stored_learner(folder: Path, settings: Settings, hardware: Hardware) -> Learner:
+def _stored_learner(folder: Path, task: TaskSpec, hardware: Hardware) -> Learner:
     try:
-        learner = Learner.from_bytes((folder / LEARNER_FILE).read_bytes(), hardware, settings.task)
+        return Learner.from_bytes((folder / LEARNER_FILE).read_bytes(), hardware, task)
     except InputError as error:
         raise InputError(f"{folder / LEARNER_FILE}: {error}") from None
-    learner.recipe = learner.method.recipe = settings.recipe
-    return learner
 
 
-def _last_round(folder: Path) -> tuple[str, Outcome] | None:
-    try:
-        with safe_open(folder / LEARNER_FILE, "numpy") as file:
-            about = description(file.get_tensor(_ROUND))
-            return about.pop("asked"), Outcome(payload=file.get_tensor(_PAYLOAD).tobytes(), **about)
-    except (FileNotFoundError, SafetensorError):
-        return None
+def _last_round(folder: Path) -> tuple[str, Outcome]:
+    with safe_open(folder / LEARNER_FILE, "numpy") as file:
+        about = description(file.get_tensor(_ROUND))
+        return about.pop("asked"), Outcome(payload=file.get_tensor(_PAYLOAD).tobytes(), **about)

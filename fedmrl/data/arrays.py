@@ -45,7 +45,7 @@ def read_npz(request: Request, *, fixed_order: bool = False) -> Reading:
     if any((x.shape[1:], x.dtype) != (inputs[0].shape[1:], inputs[0].dtype) for x in inputs):
         raise InputError(f"{path}: its splits hold samples of different shapes or types.")
     classes, labels = _labels(path, [SPLIT_NAMES[split] for split in present], arrays)
-    if not len(inputs[0]) and "task" not in arrays:
+    if not len(inputs[0]):
         raise InputError(f"{path}: train_x is empty.")
 
     stated = _stated_task(path, arrays, request)

@@ -1,10 +1,12 @@
 """One image file as a model's input. Training and prediction both come through here."""
 
+import functools
 import math
 import warnings
 from pathlib import Path
 
 import numpy as np
+import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedmrl.errors import InputError
@@ -15,9 +17,24 @@ MAX_DECODED_PIXELS = 64_000_000
 """A JPEG is decoded at down to an eighth of its sides. Other formats are decoded whole."""
 BYTES_PER_PIXEL = 12
 """At worst: the image, a copy with transparency, and the white that it is laid on."""
-SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
+SUFFIXES = {
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".heic",
+    ".heif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "HEIF")
 
+pi_heif.register_heif_opener(decode_threads=1, thumbnails=False)
 Image.MAX_IMAGE_PIXELS = MAX_JPEG_PIXELS  # Pillow's own limit is below a 200-megapixel phone's photos
 warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
 
@@ -32,11 +49,12 @@ def load_image(path: Path | str, shape: tuple[int, ...], memory: float = math.in
     """The picture as a viewer shows it, upright and on white, squeezed whole into `shape`."""
     try:
         with Image.open(path, formats=_formats()) as image:
+            held_whole = image.width * image.height if image.info.get("progressive") else 0
             side = 2 * max(shape[:2])
             image.draft(None, (side, side))
             if image.width * image.height > MAX_DECODED_PIXELS:
                 raise Image.DecompressionBombError
-            if image.width * image.height * BYTES_PER_PIXEL > memory:
+            if max(image.width * image.height, held_whole / 2) * BYTES_PER_PIXEL > memory:
                 raise ValueError("too large for the memory that can be spared")
             ImageOps.exif_transpose(image, in_place=True)
             return fitted(_opaque(image), shape)
@@ -68,6 +86,7 @@ def shorter_side(path: Path | str) -> int | None:
         return None
 
 
+@functools.cache
 def _formats() -> list[str]:
     """Those of FORMATS that this Pillow has."""
     Image.init()

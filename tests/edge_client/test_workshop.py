@@ -124,6 +124,15 @@ def test_new_photos_are_picked_up_and_a_new_class_waits_for_the_operator(device,
     assert OnnxModel(workshop.export(snapshot, final=True)).task.classes == ("cat", "dog", "fox")
 
 
+def test_a_damaged_model_file_is_named_and_never_replaced(device):
+    device.open().train(device.snapshot, 1, 2)
+    (device.folder / LEARNER_FILE).write_bytes(device.files()[LEARNER_FILE][:-100])
+    before = device.files()
+    with pytest.raises(InputError, match=r"learner\.safetensors: the stored model is damaged"):
+        device.open()
+    assert device.files() == before
+
+
 def load_header(device):
     return Learner.from_bytes(device.files()[LEARNER_FILE], Hardware.choose("cpu")).method.private.header.weight
 

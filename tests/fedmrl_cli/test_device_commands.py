@@ -1,7 +1,12 @@
 import json
+import shutil
+import socket
+from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
+from edge_client.doctor import diagnose
 from edge_client.options import DeviceOptions
 from edge_client.workshop import Workshop
 from export import OnnxModel
@@ -71,3 +76,24 @@ def test_export_refuses_before_training_then_compares_and_writes_int8(cli, tmp_p
     model = OnnxModel(tmp_path / "a.onnx")
     assert wrote[1] == rows[1][0] == model.metadata["variant"] and change[:3] == ["int8", "against", "fp32:"]
     assert float(rows[1][3]) == pytest.approx(model.accuracy(read(path, task).test), abs=0.05)
+
+
+def test_doctor_reports_each_check_and_makes_no_folder(cli, tmp_path):
+    with socket.socket() as closed:  # bound and never listening, so that no other program answers there
+        closed.bind(("127.0.0.1", 0))
+        url = f"mqtts://127.0.0.1:{closed.getsockname()[1]}"
+        assert cli("init", tmp_path / "fed", "--classes", "cat,dog", "--broker", url).returncode == 0
+        invitation = cli("invite", tmp_path / "fed", "pi").stdout.strip()
+        for count, verdict in ((2, "FAIL data"), (14, "ok data")):
+            photos = photo_folder(tmp_path / "photos", numbers=range(count))
+            result = cli("doctor", tmp_path / "pi", "--data", photos, "--invite", invitation)
+            data, disk, broker = (" ".join(line.split()) for line in result.stdout.splitlines())
+            assert data.startswith(verdict) and disk.startswith("ok disk") and broker.startswith(f"FAIL broker {url}")
+            assert result.returncode == 1 and not (tmp_path / "pi").exists()
+
+
+def test_doctor_says_how_much_disk_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=7_000_000))
+    data, disk = islice(diagnose(tmp_path / "pi", DeviceOptions()), 2)
+    assert not data.ok and "--data" in data.detail
+    assert not disk.ok and "only 7 MB are free" in disk.detail and "Make room for 200 MB" in disk.detail

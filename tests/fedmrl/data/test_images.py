@@ -2,6 +2,7 @@ import shutil
 import struct
 import unicodedata
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def transparent(path):
 
 SAVERS = {
     "turned.JPG": rotated,
+    "iphone.HEIC": lambda path: shutil.copy(Path(__file__).with_name("turned.heic"), path),  # no encoder is installed
     "transparent.png": transparent,
     "grey.jpeg": lambda path: picture().save(path, quality=95),
     "cmyk.jpg": lambda path: picture().convert("CMYK").save(path, quality=95),
@@ -56,6 +58,7 @@ def test_every_way_to_save_a_picture_reads_as_that_picture(name, tmp_path):
     assert found.shape == SHAPE and np.abs(found - expected).mean() < 1.5
 
 
+@pytest.mark.filterwarnings("error")  # pytest resets the filter that the reader sets
 @pytest.mark.parametrize("side", [9_000, 20_000, 60_000])
 def test_too_many_pixels_are_refused_from_the_header(side, tmp_path):
     picture().save(path := tmp_path / "bomb.png")

@@ -1,0 +1,31 @@
+"""A frozen, pretrained ResNet-18 as a device's private model: --model examples/pretrained_model.py:resnet18
+
+torchvision downloads the weights once.
+"""
+
+import torch
+import torchvision
+from torch import nn
+from torch.nn import functional as F
+
+IMAGENET_MEAN, IMAGENET_STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+SIDE = 128
+
+
+class AsImageNet(nn.Module):
+    """From the task's normalisation and size to those that the weights were trained with."""
+
+    def __init__(self, task):
+        super().__init__()
+        mean, std = torch.tensor(task.mean) / 255, torch.tensor(task.std) / 255
+        self.register_buffer("scale", (std / IMAGENET_STD).view(3, 1, 1))
+        self.register_buffer("shift", ((mean - IMAGENET_MEAN) / IMAGENET_STD).view(3, 1, 1))
+
+    def forward(self, x):
+        return F.interpolate(x * self.scale + self.shift, (SIDE, SIDE), mode="bilinear")
+
+
+def resnet18(task):
+    network = torchvision.models.resnet18(weights="DEFAULT")
+    network.fc = nn.Identity()
+    return nn.Sequential(AsImageNet(task), network.requires_grad_(False))
