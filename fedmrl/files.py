@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -44,6 +45,15 @@ def hold_folder(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"{folder}: another fedmrl process is using this folder. Stop that one first.") from None
     try:
+        _remove_abandoned_drafts(folder)
         yield
     finally:
         lock.release()
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A kill during a write leaves its draft. A fresh one may belong to a short command that takes no lock."""
+    for draft in folder.rglob(".*.draft"):
+        with suppress(FileNotFoundError):
+            if time.time() - draft.stat().st_mtime > 60:
+                draft.unlink()

@@ -37,9 +37,8 @@ def watch(*options: str) -> None:
         stored = [file.stat().st_size for file in Path(out, "weights").glob("client-*")]
         print(" ".join(options))
         print(f"  first round after {first_round:.1f} s, all done after {time.perf_counter() - started:.0f} s")
-        print(
-            f"  peak anonymous memory {peak / 2**30:.2f} GiB; {len(stored)} clients in {sum(stored) / 1e9:.1f} GB of files"
-        )
+        print(f"  peak anonymous memory {peak / 2**30:.2f} GiB")
+        print(f"  {len(stored)} clients' states in {sum(stored) / 1e9:.1f} GB of files")
 
 
 if __name__ == "__main__":
