@@ -61,7 +61,17 @@ class TopicRules(BaseAuthPlugin, BaseTopicPlugin):
         return topic == direction(self.config.federation, session.username)
 
 
+class _Unprinted(bytes):
+    """amqtt formats each message for its debug log even when that is off, and spends a quarter of its time so."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} bytes>"
+
+
 class _Broker(Broker):
+    async def _broadcast_message(self, session: Session, topic: str, data: bytes, force_qos: int | None = None) -> None:
+        await super()._broadcast_message(session, topic, _Unprinted(data), force_qos)
+
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         # amqtt never resends, so at QoS 1 it would only hold each message in memory until it is acknowledged.
         return await super().add_subscription((subscription[0], 0), session)

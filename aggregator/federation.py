@@ -210,7 +210,10 @@ class Federation:
         return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(self._read(Path(KEYS, "signing.key"))))
 
     def token(self) -> str:
-        return self._read(Path(KEYS, "token")).strip()
+        token = self._read(Path(KEYS, "token")).strip()
+        if not re.fullmatch(r"[A-Za-z0-9_-]{32,}", token):
+            raise InputError(f"{self.folder / KEYS / 'token'}: must hold at least 32 random letters and digits.")
+        return token
 
     def own_access(self) -> BrokerAccess:
         """How the aggregator itself logs in to the broker."""

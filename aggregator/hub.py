@@ -7,29 +7,26 @@ import logging
 import math
 import time
 from collections import Counter
-from statistics import fmean
+from collections.abc import Iterable
 
+from aggregator.book import RoundBook
 from aggregator.federation import Federation
-from aggregator.records import Activity, DeviceState, OpenRound, Round
+from aggregator.records import Activity, DeviceState, OpenRound
 from aggregator.roster import Roster
-from aggregator.rounds import Close, Coordinator, Plan, Tell
+from aggregator.rounds import Close, Coordinator, Plan
 from aggregator.sessions import Sessions
 from aggregator.uploads import Uploads
 from fedmrl.errors import BadUpdate
-from fedmrl.shared_model import SharedModel, Update
+from fedmrl.shared_model import SharedModel
 from fedmrl.wire.chunks import Payload
 from fedmrl.wire.envelope import Dropped
-from fedmrl.wire.messages import AGGREGATOR, Assignment, Body, Chunk, Offer, Orders, Reason, Report, Want, printable
+from fedmrl.wire.messages import AGGREGATOR, Assignment, Body, Chunk, Offer, Orders, Report, Want
 from fedmrl.wire.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
 _REPORTS_PER_SECOND = 50
 _SWEEP_SECONDS = 0.5
-_COMPLAINTS = {
-    Reason.CLONED: "two devices are running with this identity, as after cloning an SD card; invite the copy by itself",
-    Reason.USED: "another device tried to join with this one's invitation; invite that device by itself",
-}
 
 
 class Hub:
@@ -38,10 +35,10 @@ class Hub:
         self.dropped: Counter[str] = Counter()
         self._federation, self._store = federation, federation.store
         self._settings, self._head = federation.settings, self._store.head()
-        self._outbox = Outbox(federation.id, AGGREGATOR, federation.signing_key())
-        self._sessions = Sessions(federation.id, self._outbox, self._store.register, self._complain)
-        self._uploads = Uploads(federation.folder / "updates", self._settings.broker_bytes_per_second)
         self._roster = Roster()
+        self._outbox = Outbox(federation.id, AGGREGATOR, federation.signing_key())
+        self._sessions = Sessions(federation.id, self._outbox, self._store.register, self._roster.blame)
+        self._uploads = Uploads(federation.folder / "updates", self._settings.broker_bytes_per_second)
         self.rounds = Coordinator(self._plan(), self._head.finished)
         self._version: int | None = None
         self._sweep_at = self._connected_at = now
@@ -52,6 +49,15 @@ class Hub:
     @property
     def doing(self) -> str:
         return self._activity.doing if self._activity else "starting"
+
+    def nobody_is_waiting(self, now: float) -> bool:
+        """Whether all rounds are finished, and every device has built on the final model or is away."""
+        if not self.rounds.done or self._roster.contacts:
+            return False
+        had_time_to_call = self.broker_connected and now > self._connected_at + self.rounds.plan.gathering
+        return had_time_to_call or all(self._state_of(name) == DeviceState.FINISHED for name in self._sessions.joined)
+
+    # What the link calls
 
     def connected(self, now: float) -> None:
         self._connected_at = now
@@ -84,37 +90,17 @@ class Hub:
             if isinstance(action, Close):
                 self._close(action.names, now)
             else:
-                self._tell(action)
+                self._tell(action.names)
         if now >= self._sweep_at:
             self._sweep_at = now + _SWEEP_SECONDS
             self._sweep(now)
         for name, want in self._uploads.wants(now):
             self._send(name, want)
 
-    def nobody_is_waiting(self, now: float) -> bool:
-        """Whether all rounds are finished, and every device has built on the final model or is away."""
-        if not self.rounds.done or self._roster.contacts:
-            return False
-        joined = [name for name, member in self._sessions.members.items() if member.key and not member.revoked]
-        had_time_to_call = self.broker_connected and now > self._connected_at + self.rounds.plan.gathering
-        return had_time_to_call or all(self._state_of(name) == DeviceState.FINISHED for name in joined)
-
-    def save(self, now: float) -> None:
-        """Put what the operator sees into the store."""
-        devices, activity = self._roster.take_changes(self._state_of), self._describe(now)
-        if devices or activity != self._activity:
-            with self._store.transaction():
-                self._store.put_devices(devices)
-                self._federation.announce(activity)
-        self._activity = activity
-
     # What devices say
 
     def _on_report(self, name: str, report: Report, now: float) -> None:
-        earlier = self._roster.report(name)
         self._roster.reported(name, report, now, self._heartbeat())
-        if report.error and not (earlier and (earlier.error, earlier.failure) == (report.error, report.failure)):
-            self._blame(name, report.error)
         if report.leaving:
             self.rounds.leave(name)
             self._forget(name)
@@ -126,28 +112,37 @@ class Hub:
         self._instruct(name, dismissed=report.leaving)
 
     def _on_want(self, name: str, want: Want) -> None:
-        for payload in (self._snapshot, self._charter):
-            for chunk, data in payload.chunks(want):
-                if self._send(name, chunk, data) and payload is self._snapshot:
-                    self._roster.edit(name).bytes_down += len(data)
-                    self._bytes_down += len(data)
+        for chunk, data in self._charter.chunks(want):
+            self._send(name, chunk, data)
+        for chunk, data in self._book.snapshot.chunks(want):
+            if self._send(name, chunk, data):
+                self._roster.edit(name).bytes_down += len(data)
+                self._book.bytes_down += len(data)
 
     def _on_chunk(self, name: str, chunk: Chunk, data: memoryview, now: float) -> None:
         try:
-            if (content := self._uploads.receive(name, chunk, data, now)) is None:
-                if want := self._uploads.more(name, now):
-                    self._send(name, want)
-                return
-            offer = self._offers[name]
-            self._model.check(Update(name, offer.samples, content))
+            if content := self._uploads.receive(name, chunk, data, now):
+                self._book.check(name, content)
+                self.rounds.deliver(name, now)
+                self._roster.delivered(name, self._book.offers[name])
+            elif want := self._uploads.more(name, now):
+                self._send(name, want)
         except BadUpdate as error:
-            self._reject(name, str(error))
+            self._reject(name, error)
             self._instruct(name)
-            return
-        self.rounds.deliver(name, now)
-        device = self._roster.edit(name)
-        device.score, device.samples, device.error = offer.accuracy, offer.samples, None
-        device.bytes_up += len(content)
+
+    def _on_offer(self, name: str, offer: Offer) -> None:
+        try:
+            self._book.enter(name, offer)
+            self._uploads.begin(name, offer.update)
+        except BadUpdate as error:
+            self._reject(name, error)
+
+    def _reject(self, name: str, error: BadUpdate) -> None:
+        self._uploads.cancel(name)
+        self.rounds.fail(name)
+        self._book.rejections[name] = str(error)
+        self._roster.blame(name, f"its update for round {self._book.number} was refused: {error}")
 
     # What devices are told
 
@@ -156,7 +151,7 @@ class Hub:
         report, assignment = self._roster.report(name), self._assignment(name)
         if report and assignment and self.rounds.wants(name):
             if report.offer and report.offer.answers(assignment):
-                self._take(name, report.offer)
+                self._on_offer(name, report.offer)
             elif report.failure and report.failure.answers(assignment):
                 self.rounds.fail(name)
         orders = Orders(
@@ -165,39 +160,22 @@ class Hub:
             finished=self.rounds.finished,
             rounds=self.rounds.plan.rounds,
             assignment=assignment,
-            final=self._snapshot.manifest if self.rounds.done else None,
-            rejection=self._rejections.get(name),
+            final=self._book.snapshot.manifest if self.rounds.done else None,
+            rejection=self._book.rejections.get(name),
             dismissed=dismissed,
         )
         self._send(name, orders)
 
     def _assignment(self, name: str) -> Assignment | None:
-        attempt = self.rounds.attempt
+        attempt, book = self.rounds.attempt, self._book
         if not attempt or name not in attempt.selected:
             return None
         work = self.rounds.work.get(name, 1.0)
-        return Assignment(
-            round=self.rounds.finished + 1, attempt=attempt.number, base=self._snapshot.manifest, work=work
-        )
+        return Assignment(round=book.number, attempt=attempt.number, base=book.snapshot.manifest, work=work)
 
-    def _take(self, name: str, offer: Offer) -> None:
-        if offer.update.size > self._largest_update:
-            self._reject(name, f"{offer.update.size:,} bytes are more than the shared model could need")
-        else:
-            self._offers[name] = offer
-            self._rejections.pop(name, None)
-            self._uploads.begin(name, offer.update)
-
-    def _reject(self, name: str, reason: str) -> None:
-        self._uploads.cancel(name)
-        self.rounds.fail(name)
-        self._rejections[name] = reason
-        self._blame(name, f"its update for round {self.rounds.finished + 1} was refused: {reason}")
-
-    def _tell(self, tell: Tell) -> None:
-        for name in sorted(tell.names):
-            if name in self._roster.contacts:
-                self._instruct(name)
+    def _tell(self, names: Iterable[str]) -> None:
+        for name in sorted(self._roster.contacts.keys() & names):
+            self._instruct(name)
 
     def _send(self, name: str, body: Body, data: bytes | memoryview = b"") -> bool:
         peer = self._sessions.peers.get(name)
@@ -206,54 +184,34 @@ class Hub:
     # Rounds
 
     def _close(self, names: list[str], now: float) -> None:
-        offers = [self._offers[name] for name in names]
-        updates = [Update(name, self._offers[name].samples, self._uploads.file(name)) for name in names]
-        model = self._model.advance(updates, self._head.charter.recipe)
-        record = Round(
-            round=self.rounds.finished + 1,
-            closed_at=time.time(),
-            seconds=now - self.rounds.opened_at,
-            selected=len(self.rounds.delivered.union(self.rounds.attempt.selected if self.rounds.attempt else ())),
-            updates=len(offers),
-            samples=sum(offer.samples for offer in offers),
-            accuracy=_mean([offer.accuracy for offer in offers]),
-            loss=_mean([offer.loss for offer in offers]),
-            bytes_up=sum(offer.update.size for offer in offers),
-            bytes_down=self._bytes_down,
-        )
+        model = self._book.fold(names, self._uploads.file)
+        done = self._book.record(names, self.rounds.involved, now - self.rounds.opened_at)
         keep = self._settings.keep_models
-        if not self._store.finish_round(
-            record, model.to_bytes(), epoch=self._head.epoch, contributors=names, keep=keep
-        ):
+        if not self._store.finish_round(done, model.to_bytes(), epoch=self._head.epoch, contributors=names, keep=keep):
             self._follow_store()
             return
-        score = "" if record.accuracy is None else f", validation accuracy {record.accuracy:.1f}%"
-        log.info(
-            "Round %d of %d: %d of %d updates in %.1f s%s.",
-            *(record.round, self.rounds.plan.rounds, record.updates, record.selected, record.seconds, score),
-        )
+        score = "" if done.accuracy is None else f", validation accuracy {done.accuracy:.1f}%"
+        outcome = f"{done.updates} of {done.selected} updates in {done.seconds:.1f} s{score}"
+        log.info("Round %d of %d: %s.", done.round, self.rounds.plan.rounds, outcome)
         for name in names:
             self._roster.edit(name).updates += 1
-        self._adopt(model)
-        tell = self.rounds.move_to(record.round)
-        self._tell(Tell(frozenset(self._roster.contacts)) if self.rounds.done else tell)
+        overtaken = self._go_on_from(done.round, model)
+        self._tell(self._roster.contacts if self.rounds.done else overtaken)
 
     def _load(self) -> None:
         """Start the round afresh from what the store holds."""
-        charter = self._head.charter
-        self._charter = Payload.of(charter.model_dump_json(exclude_defaults=True).encode())
-        stored = SharedModel.from_bytes(self._store.model(self._head.finished))
-        self._adopt(stored.with_classes(len(charter.task.classes)))
-        self.rounds.move_to(self._head.finished)
+        with self._store.transaction():
+            self._head = head = self._store.head()
+            stored = SharedModel.from_bytes(self._store.model(head.finished))
+        self._charter = Payload.of(head.charter.model_dump_json(exclude_defaults=True).encode())
+        self._go_on_from(head.finished, stored.with_classes(len(head.charter.task.classes)))
 
-    def _adopt(self, model: SharedModel) -> None:
-        self._model, self._snapshot = model, Payload.of(model.snapshot(self._head.charter.recipe))
-        self._largest_update = 2 * sum(weight.nbytes for weight in model.weights.values()) + 2**16
-        self._offers: dict[str, Offer] = {}
-        self._rejections: dict[str, str] = {}
-        self._bytes_down = 0
+    def _go_on_from(self, finished: int, model: SharedModel) -> frozenset[str]:
+        """Returns the devices that were still at work."""
+        self._book = RoundBook(finished + 1, model, self._head.charter.recipe)
         self._uploads.clear()
         self._outbox.drop_chunks()
+        return self.rounds.move_to(finished).names
 
     # What the operator does
 
@@ -269,33 +227,28 @@ class Hub:
         for name in self._sessions.set_members(members):
             self.rounds.leave(name)
             self._forget(name)
-        today = time.time()
-        self.rounds.set_members({n for n, m in members.items() if not m.revoked and (m.key or m.expires > today)})
+        self.rounds.set_members({name for name, member in members.items() if member.is_welcome()})
         self._replan(restart=epoch != self._head.epoch)
 
     def _replan(self, *, restart: bool = False) -> None:
         was_done, self.rounds.plan = self.rounds.done, self._plan()
         if restart or (self.rounds.done and self.rounds.attempt):
-            self._head = self._store.head()
             self._load()
             log.info("Going on from round %d.", self._head.finished)
         if restart or was_done != self.rounds.done:
-            self._tell(Tell(frozenset(self._roster.contacts)))
+            self._tell(self._roster.contacts)
 
     def _plan(self) -> Plan:
-        settings = self._settings
         return Plan(
-            rounds=settings.rounds,
-            min_clients=settings.min_clients,
-            participation=settings.participation,
-            deadline=settings.deadline,
-            quorum=settings.quorum,
+            **self._settings.model_dump(include={"rounds", "min_clients", "participation", "deadline", "quorum"}),
             gathering=3 * self._heartbeat(),
             seed=self._head.charter.seed,
             paused=self._head.paused,
         )
 
-    # Bookkeeping
+    def _heartbeat(self) -> float:
+        rate = min(_REPORTS_PER_SECOND, self._settings.broker_messages_per_second / 5 or math.inf)
+        return max(self._settings.heartbeat, len(self._sessions.joined) / rate)
 
     def _sweep(self, now: float) -> None:
         if self._settings != (settings := self._federation.settings):
@@ -306,31 +259,25 @@ class Hub:
             self.rounds.fall_silent(name)
             self._forget(name)
         self._uploads.time_out(now)
-        for name, work in self.rounds.work.items():
-            if self._roster.devices[name].work != work:
-                self._roster.edit(name).work = work
         self.save(now)
 
-    def _heartbeat(self) -> float:
-        rate = min(_REPORTS_PER_SECOND, self._settings.broker_messages_per_second / 5 or math.inf)
-        return max(self._settings.heartbeat, len(self._sessions.members) / rate)
-
     def _forget(self, name: str) -> None:
-        self._roster.forget(name)
+        self._roster.contacts.pop(name, None)
         self._sessions.release(name)
 
-    def _complain(self, name: str, reason: Reason) -> None:
-        self._blame(name, _COMPLAINTS[reason])
+    # What the operator sees
 
-    def _blame(self, name: str, error: str) -> None:
-        device, error = self._roster.edit(name), printable(error)
-        if device.error != error:
-            log.warning("%s: %s.", name, error)
-        device.error = error
+    def save(self, now: float) -> None:
+        devices, activity = self._roster.take_changes(self._state_of, self.rounds.work), self._describe(now)
+        if devices or activity != self._activity:
+            with self._store.transaction():
+                self._store.put_devices(devices)
+                self._federation.announce(activity)
+        self._activity = activity
 
     def _state_of(self, name: str) -> DeviceState:
         report, attempt = self._roster.report(name), self.rounds.attempt
-        if self.rounds.done and self._roster.devices[name].exported == self._snapshot.manifest.sha256:
+        if self.rounds.done and self._roster.devices[name].exported == self._book.snapshot.manifest.sha256:
             return DeviceState.FINISHED
         if not report:
             return DeviceState.OFFLINE
@@ -350,9 +297,9 @@ class Hub:
         current = None
         if attempt := self.rounds.attempt:
             current = OpenRound(
-                round=self.rounds.finished + 1,
+                round=self._book.number,
                 attempt=attempt.number,
-                selected=len(attempt.selected | self.rounds.delivered),
+                selected=self.rounds.involved,
                 delivered=len(self.rounds.delivered),
                 quorum=attempt.quorum,
                 deadline_at=round(time.time() - now + attempt.began + self.rounds.plan.deadline),
@@ -362,8 +309,3 @@ class Hub:
         return Activity(
             doing=doing, broker_connected=self.broker_connected, current=current, dropped=dict(self.dropped)
         )
-
-
-def _mean(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

@@ -41,6 +41,7 @@ class Device(Record):
     bytes_up: int = 0
     bytes_down: int = 0
     error: str | None = None
+    error_at: float | None = None
     exported: str | None = None
     """The SHA-256 of the final shared model on which it has built its ONNX file."""
 

@@ -1,11 +1,14 @@
 """What `serve` knows of each device, and when it last heard from it."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from aggregator.records import Device, DeviceState
-from fedmrl.wire.messages import MISSED_HEARTBEATS, Report
+from fedmrl.wire.messages import MISSED_HEARTBEATS, Offer, Report, printable
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -29,27 +32,37 @@ class Roster:
     def report(self, name: str) -> Report | None:
         return self.contacts[name].report if name in self.contacts else None
 
-    def reported(self, name: str, report: Report, now: float, heartbeat: float) -> None:
-        self.contacts[name] = _Contact(report, now, heartbeat)
-        device = self.edit(name)
-        device.profile, device.exported = dict(report.profile), report.exported
-
     def heard(self, name: str, now: float) -> None:
         self.edit(name).last_seen = time.time()
         if contact := self.contacts.get(name):
             contact.heard = now
 
-    def forget(self, name: str) -> None:
-        self.contacts.pop(name, None)
-        self._changed.add(name)
+    def reported(self, name: str, report: Report, now: float, heartbeat: float) -> None:
+        self.contacts[name] = _Contact(report, now, heartbeat)
+        device = self.edit(name)
+        device.profile, device.exported = dict(report.profile), report.exported
+        if report.error:
+            self.blame(name, report.error)
+
+    def delivered(self, name: str, offer: Offer) -> None:
+        device = self.edit(name)
+        device.score, device.samples = offer.accuracy, offer.samples
+        device.bytes_up += offer.update.size
+
+    def blame(self, name: str, error: str) -> None:
+        """The error stays on the device's record until another replaces it."""
+        device, error = self.edit(name), printable(error)
+        if device.error != error:
+            log.warning("%s: %s.", name, error)
+        device.error, device.error_at = error, time.time()
 
     def silent(self, now: float) -> list[str]:
         return [name for name, last in self.contacts.items() if now > last.heard + MISSED_HEARTBEATS * last.heartbeat]
 
-    def take_changes(self, state_of: Callable[[str], DeviceState]) -> list[Device]:
+    def take_changes(self, state_of: Callable[[str], DeviceState], work: Mapping[str, float]) -> list[Device]:
         """The records that differ from the stored ones."""
         for name, device in self.devices.items():
-            if device.state != (state := state_of(name)):
-                self.edit(name).state = state
+            if (device.state, device.work) != (now := (state_of(name), work[name])):
+                self.edit(name).state, device.work = now
         changed, self._changed = self._changed, set()
         return [self.devices[name] for name in changed]

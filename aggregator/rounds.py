@@ -70,6 +70,11 @@ class Coordinator:
     def done(self) -> bool:
         return self.finished >= self.plan.rounds
 
+    @property
+    def involved(self) -> int:
+        """How many devices the open round has selected, or has an update from."""
+        return len(self.delivered.union(self.attempt.selected if self.attempt else ()))
+
     def set_members(self, names: set[str]) -> None:
         """Whoever is no longer a member leaves at once, with any update that is not folded in yet."""
         for name in self._members - names:
@@ -138,15 +143,15 @@ class Coordinator:
         if self.done:
             return f"all {self.finished} rounds are finished; handing out the final model"
         if attempt and attempt.awaited:
-            return f"round {number} waits for {some(attempt.awaited)}"
+            return f"round {number} waits for {_some(attempt.awaited)}"
         if self.plan.paused:
             return "paused"
         if (present := len(self.online | self.delivered)) < self.plan.min_clients:
             return f"round {number} needs {self.plan.min_clients} devices online and has {present}"
         if attempt:
-            failures = f" ({some(attempt.failed)} failed)" if attempt.failed else ""
+            failures = f" ({_some(attempt.failed)} failed)" if attempt.failed else ""
             return f"round {number} has {len(self.delivered)} of {attempt.quorum} needed updates{failures}; will retry"
-        return f"round {number} gives {some(self._members - self.online)} a moment to connect"
+        return f"round {number} gives {_some(self._members - self.online)} a moment to connect"
 
     def _may_open(self, now: float) -> bool:
         if self.done or self.plan.paused or len(self.online) < self.plan.min_clients:
@@ -175,6 +180,6 @@ class Coordinator:
         self.work[name] = min(1.0, max(LEAST_WORK, self.work.get(name, 1.0) * factor))
 
 
-def some(names: set[str] | list[str]) -> str:
+def _some(names: set[str]) -> str:
     shown = sorted(names)[:5]
     return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")

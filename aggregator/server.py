@@ -24,7 +24,8 @@ from fedmrl.wire.link import Link, Reactor
 
 log = logging.getLogger(__name__)
 
-_REMINDER_SECONDS = 10
+_REMINDER_SECONDS = {True: 60, False: 5}
+"""How long it waits, in a round and outside one, before it says for what."""
 
 
 def serve(folder: Path | str, *, exit_when_done: bool = False, **changes: Any) -> None:
@@ -70,7 +71,7 @@ class _Relay(threading.Thread):
                     self._hub.broker_connected = self._link.up
                     if (doing := self._hub.doing) != said:
                         said, since, reminded = doing, time.monotonic(), False
-                    elif not reminded and time.monotonic() > since + _REMINDER_SECONDS:
+                    elif not reminded and time.monotonic() > since + _REMINDER_SECONDS[bool(self._hub.rounds.attempt)]:
                         log.info("%s%s.", doing[:1].upper(), doing[1:])
                         reminded = True
                 self._hub.save(time.monotonic())

@@ -17,6 +17,8 @@ from fedmrl.wire.outbox import Outbox
 from fedmrl.wire.session import Session
 
 _REMEMBERED = 4
+_CLONED = "two devices are running with this identity, as after cloning an SD card; invite the copy by itself"
+_USED = "another device tried to join with this one's invitation; invite that device by itself"
 
 
 @dataclass(frozen=True)
@@ -42,16 +44,18 @@ class Sessions:
         federation: str,
         outbox: Outbox,
         register: Callable[[Member, str], None],
-        complain: Callable[[str, Reason], None],
+        complain: Callable[[str, str], None],
     ) -> None:
-        self.members: dict[str, Member] = {}
+        self._members: dict[str, Member] = {}
+        self.joined: set[str] = set()
         self.peers: dict[str, Peer] = {}
         self._federation, self._outbox, self._register, self._complain = federation, outbox, register, complain
 
     def set_members(self, members: dict[str, Member]) -> list[str]:
         """Returns the devices that this cuts off, after telling them."""
-        self.members = members
-        cut = [name for name in self.peers if members[name].revoked or not members[name].key]
+        self._members = members
+        self.joined = {name for name, member in members.items() if member.key and not member.revoked}
+        cut = sorted(self.peers.keys() - self.joined)
         for name in cut:
             if session := self.peers.pop(name).session:
                 self._outbox.put(
@@ -67,7 +71,7 @@ class Sessions:
 
     def admit(self, name: str, packet: bytes) -> Envelope | None:
         """The packet, if it is fresh and from this device. None if it was a hello. Raises `Dropped` otherwise."""
-        if not (member := self.members.get(name)):
+        if not (member := self._members.get(name)):
             raise Dropped("uninvited")
         envelope = Envelope.parse(packet, self._federation, name, AGGREGATOR)
         header = envelope.header
@@ -88,12 +92,13 @@ class Sessions:
         if member.revoked:
             raise self._refuse(name, nonce, Reason.REVOKED, hello.key)
         if not member.key:
-            if time.time() > member.expires:
+            if not member.is_welcome():
                 raise self._refuse(name, nonce, Reason.EXPIRED, hello.key)
             self._register(member, hello.key)
-            self.members[name] = replace(member, key=hello.key)
+            self._members[name] = replace(member, key=hello.key)
+            self.joined.add(name)
         elif member.key != hello.key:
-            self._complain(name, Reason.USED)
+            self._complain(name, _USED)
             raise self._refuse(name, nonce, Reason.USED, hello.key)
         peer = self.peers.setdefault(name, Peer())
         if peer.cloned and hello.process != peer.process:
@@ -114,7 +119,7 @@ class Sessions:
             peer.displaced.append(peer.process)
             if offer.process in peer.displaced:
                 peer.cloned = True
-                self._complain(name, Reason.CLONED)
+                self._complain(name, _CLONED)
         peer.offered.clear()
         peer.session, peer.process = offer.session, offer.process
         return offer.session

@@ -54,6 +54,10 @@ class Member:
     key: str | None = None
     revoked: bool = False
 
+    def is_welcome(self) -> bool:
+        """Whether it has joined, or still may."""
+        return not self.revoked and (self.key is not None or time.time() < self.expires)
+
 
 @dataclass(frozen=True)
 class Head:
@@ -113,7 +117,7 @@ class Store:
         [(name, charter, paused, epoch, finished)] = self._query(
             "SELECT id, charter, paused, epoch, (SELECT max(round) FROM rounds) FROM federation"
         )
-        return Head(name, Charter.model_validate_json(charter), bool(paused), epoch, finished)
+        return Head(name, Charter.parse(charter), bool(paused), epoch, finished)
 
     def set_paused(self, paused: bool) -> None:
         self._query("UPDATE federation SET paused = ?", paused)

@@ -4,8 +4,6 @@ import hashlib
 import logging
 import math
 
-from pydantic import ValidationError
-
 from edge_client.channel import Channel, explain
 from edge_client.identity import Identity
 from edge_client.jobs import Export, Job, Prepare, Train
@@ -59,7 +57,7 @@ class Agent:
         if not (orders := self.orders) or self._report.leaving:
             return None
         if (charter := orders.charter.sha256) != self._prepared:
-            return Prepare(charter, _read_charter(self._held[charter])) if charter in self._held else None
+            return Prepare(charter, Charter.parse(self._held[charter])) if charter in self._held else None
         if not (model := self._model_needed()) or not (snapshot := self._held.get(model.sha256)):
             return None
         if assignment := self._assignment:
@@ -203,10 +201,3 @@ class Agent:
         if trouble != self._said:
             log.warning("%s", trouble)
         self._said = trouble
-
-
-def _read_charter(content: bytes) -> Charter:
-    try:
-        return Charter.model_validate_json(content)
-    except ValidationError:
-        raise InputError("The federation has settings that this version of fedmrl does not know. Upgrade it.") from None

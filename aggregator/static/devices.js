@@ -38,7 +38,8 @@ function newRow() {
 // Rows are refilled rather than rebuilt, so that a refresh takes away no click, focus or selection.
 function fill(row, device) {
   const seen = device.last_seen === null ? "" : `${duration(now - device.last_seen)} ago`;
-  const texts = [device.name, device.state, profileOf(device), percent(device.score), count(device.updates), seen, device.error ?? ""];
+  const error = device.error ? `${device.error} (${duration(now - device.error_at)} ago)` : "";
+  const texts = [device.name, device.state, profileOf(device), percent(device.score), count(device.updates), seen, error];
   texts.forEach((text, at) => {
     if (row.cells[at].textContent !== text) row.cells[at].textContent = text;
   });

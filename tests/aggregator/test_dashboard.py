@@ -86,7 +86,7 @@ def test_a_thousand_devices_can_be_searched_on_a_phone_and_their_text_stays_text
     page.set_viewport_size({"width": 360, "height": 740})
 
     expect(page.locator("#shown")).to_have_text(re.compile("1.25 of 1,000"))
-    expect(page.locator("#devices td.error").first).to_have_text(HOSTILE)
+    expect(page.locator("#devices td.error").first).to_contain_text(HOSTILE)
     assert page.locator("#devices img, #devices b").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.locator("#next").click()

@@ -188,3 +188,9 @@ def test_a_folder_of_a_later_format_is_refused(federation):
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(InputError, match="has format 2"):
         aggregator.Federation(federation.folder)
+
+
+def test_an_empty_token_never_opens_the_api(federation):
+    (federation.folder / "keys" / "token").write_text("\n")
+    with pytest.raises(InputError, match="at least 32"):
+        federation.token()

@@ -88,7 +88,6 @@ def test_when_every_device_fails_the_operator_sees_why_and_the_round_does_not_co
     for device in devices:
         device.train = tally.count
     assert finish(wires) == [ALL] * 3
-    assert seen(wires, "d1").error is None
 
 
 def changed(**tensors):
