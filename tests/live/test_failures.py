@@ -1,10 +1,9 @@
 """Faults of links, brokers, disks and processes, against the real `serve`."""
 
 import signal
-import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import psutil
 import pytest
@@ -79,20 +78,10 @@ with unittest.mock.patch({step!r}, lambda *_: os.kill(os.getpid(), 9)):
     assert len(list((federation.folder / "models").iterdir())) == 3
 
 
-@contextmanager
-def small_disk(folder):
-    folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", folder], capture_output=True).returncode:
-        pytest.skip("needs the right to mount a tmpfs")
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-
-
 @pytest.mark.parametrize("room", [0, 100_000, 400_000])
-def test_a_full_disk_gives_a_clear_error_and_damages_nothing(rig, room):
-    with small_disk(rig.folder / "disk") as disk, founded(rig, folder=disk / "fed", rounds=6) as federation:
+def test_a_full_disk_gives_a_clear_error_and_damages_nothing(rig, small_disk, room):
+    disk = small_disk(rig.folder / "disk", 3)
+    with founded(rig, folder=disk / "fed", rounds=6) as federation:
         rig.run_crowd(crowd_of(federation))
         (disk / "filler").write_bytes(bytes(psutil.disk_usage(disk).free - room))
         assert rig.serve(federation).wait(120) == 1
@@ -114,6 +103,15 @@ def test_serve_stops_cleanly_mid_round_and_has_loaded_no_torch(rig, signal_numbe
     assert server.wait(60) == 0
     assert "Traceback" not in rig.log("serve")
     assert federation.status().states == {"offline": 2}
+
+
+def test_both_sides_keep_to_a_brokers_byte_rate(rig):
+    """Unpaced, this round takes a few milliseconds. A busy machine can only make it longer."""
+    federation = founded(rig, ballast=150_000, rounds=1, min_clients=1, broker_bytes_per_second=512 * 1024)
+    rig.serve(federation)
+    rig.run_crowd([LightDevice.invited_by(federation.invite(["d0"])["d0"], tally.count)])
+    [done] = wait_for(federation.history)
+    assert done.seconds > (done.bytes_down + done.bytes_up) / (512 * 1024) > 2
 
 
 def test_a_broker_that_cannot_be_reached_is_named_and_retried_with_backoff(rig, caplog):

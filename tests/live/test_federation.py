@@ -10,48 +10,32 @@ import pytest
 import safetensors.numpy
 
 import aggregator
-import simulator
+from benchmarks.fleet import digits
 from benchmarks.fleet.crowd import weights_of
-from benchmarks.fleet.rig import FEDMRL, MOSQUITTO, Rig, listening, on_loopback, wait_for
+from benchmarks.fleet.digits import MODELS
+from benchmarks.fleet.rig import MOSQUITTO, Rig, listening, on_loopback, wait_for
 from edge_client.device_folder import LEARNER_FILE
-from fedmrl.data import ReadOptions, read, read_each, write_npz
 from fedmrl.shared_model import SharedModel
 from fedmrl.wire.charter import Charter
 from fedmrl.wire.envelope import Envelope
 from fedmrl.wire.messages import Chunk
 from fedmrl_cli.children import free_ports
-from simulator.folder import RunFolder
 from tests.live.tap import Tap, mqtt_packets
 
-MODELS = {"ann": "cnn-2", "bob": "cnn-5", "cy": "tiny"}
 ROUNDS, SEED = 3, 11
 PUBLISH = 3
 
 
 def federate(rig, **settings):
-    (rig.folder / "data").mkdir()
-    shares = simulator.partition(read("digits"), "dirichlet:0.5", 12, 0)
-    for name, share in zip(MODELS, shares, strict=False):
-        write_npz(share, rig.folder / "data" / f"{name}.npz")
-    data = read_each(str(rig.folder / "data"), ReadOptions())
+    data = digits.share_out(rig.folder)
     federation = aggregator.init(rig.folder / "fed", data["ann"].task, seed=SEED, **settings)
     lines = federation.invite(list(MODELS))
     rig.serve(federation, "--rounds", ROUNDS, "--min-clients", 3, "--exit-when-done")
-    for name, model in MODELS.items():
-        options = [
-            "--data",
-            rig.folder / "data" / f"{name}.npz",
-            "--model",
-            model,
-            "--threads",
-            1,
-            "--precision",
-            "fp32",
-        ]
-        rig.start(name, *FEDMRL, "client", rig.folder / name, "--invite", lines[name], *options)
+    for name, line in lines.items():
+        rig.start(name, *digits.client(rig.folder, name, line))
     for name in (*MODELS, "serve"):
         assert rig.processes[name].wait(240) == 0, rig.log(name)
-    return SimpleNamespace(folder=rig.folder, federation=federation, data=data, lines=lines)
+    return SimpleNamespace(folder=rig.folder, federation=federation, data=data)
 
 
 @pytest.fixture(scope="module")
@@ -75,20 +59,10 @@ def tapped(tmp_path_factory):
 
 
 @pytest.mark.parametrize("how", ["on_embedded", "tapped"])
-def test_a_live_federation_and_the_simulator_give_the_same_shared_model(how, request, tmp_path):
+def test_a_live_federation_and_the_simulator_give_the_same_shared_model(how, request):
     live = request.getfixturevalue(how)
-    settings = simulator.Settings(
-        data=live.folder / "data",
-        partition="files",
-        recipe=live.federation.settings.recipe,
-        participation=live.federation.settings.participation,
-        models=tuple(MODELS.values()),
-        rounds=ROUNDS,
-        seed=SEED,
-        precision="fp32",
-    )
-    simulator.simulate(settings, tmp_path / "run", device="cpu", workers=1)
-    run = RunFolder(tmp_path / "run")
+    same = live.federation.settings.model_dump(include={"recipe", "participation", "seed"})
+    run = digits.simulated(live.folder, ROUNDS, **same)
     simulated = run.shared_model(run.progress()).weights
     first, last = (SharedModel.from_bytes(live.federation.store.model(number)).weights for number in (0, ROUNDS))
     np.testing.assert_equal(last, simulated)
