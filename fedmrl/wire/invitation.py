@@ -30,13 +30,13 @@ class Invitation(Message):
 
     @classmethod
     def from_line(cls, line: str) -> "Invitation":
-        """Line breaks and quotes from a mail or a terminal do no harm. zlib's checksum catches any other damage."""
+        """Line breaks, quotes and a name in front do no harm. zlib's checksum catches any other damage."""
         text = "".join(line.split()).strip("\"'")
         if text.count(_PREFIX) > 1:
             raise InputError("That is several invitations. Give each device its own line.")
         unpacker = zlib.decompressobj()
         try:
-            content = unpacker.decompress(base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "=="), _LARGEST)
+            content = unpacker.decompress(base64.urlsafe_b64decode(text.partition(_PREFIX)[2] + "=="), _LARGEST)
             if unpacker.eof and not unpacker.unused_data:
                 return cls.model_validate_json(content)
         except (ValueError, zlib.error):

@@ -12,7 +12,9 @@ INVITATION = Invitation(
 LINE = INVITATION.to_line()
 
 
-@pytest.mark.parametrize("typed", [LINE, f" {LINE}\r\n", f"'{LINE}'", textwrap.fill(LINE, 40, subsequent_indent="  ")])
+@pytest.mark.parametrize(
+    "typed", [LINE, f" {LINE}\r\n", f"'{LINE}'", f"pi-1 {LINE}", textwrap.fill(LINE, 40, subsequent_indent="  ")]
+)
 def test_an_invitation_survives_being_copied(typed):
     assert Invitation.from_line(typed) == INVITATION
 
