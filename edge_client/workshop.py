@@ -205,8 +205,9 @@ class Workshop:
         self._learner, self._last = learner, last
 
 
-def load_device(folder: Path) -> tuple[Learner, Dataset]:
+def load_device(folder: Path | str) -> tuple[Learner, Dataset]:
     """A device as its last round or export left it. Its client may be running meanwhile."""
+    folder = Path(folder)
     settings = trained_settings(folder)
     governor = Governor(settings.options.model_copy(update={"device": "cpu", "memory_mb": None}))
     data = LocalData(folder, settings.task, governor)

@@ -1,8 +1,9 @@
 """A trained client as one checked ONNX file, and prediction from such a file. Only writing one loads torch."""
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from fedmrl.lazy import on_first_use
 
 if TYPE_CHECKING:
     from export.onnx_model import OnnxModel
@@ -10,13 +11,9 @@ if TYPE_CHECKING:
     from export.variants import compare, export_model
 
 __all__ = ["OnnxModel", "compare", "export_model", "predict"]
-_HOMES = {"OnnxModel": "onnx_model", "predict": "prediction", "compare": "variants", "export_model": "variants"}
+__getattr__ = on_first_use(
+    __name__, {"OnnxModel": "onnx_model", "predict": "prediction", "compare": "variants", "export_model": "variants"}
+)
 
 # onnxruntime's official builds report to Microsoft unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

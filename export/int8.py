@@ -25,7 +25,6 @@ class _Calibration(quantization.CalibrationDataReader):
 
 
 def quantised(content: bytes, samples: Samples, about: dict[str, str]) -> bytes:
-    """The normalisation and the header stay in fp32: raw units and logits need the range, and cost next to nothing."""
     with tempfile.TemporaryDirectory() as folder, quietly():
         plain, prepared, small = (Path(folder, f"{name}.onnx") for name in ("plain", "prepared", "small"))
         plain.write_bytes(content)
@@ -36,7 +35,7 @@ def quantised(content: bytes, samples: Samples, about: dict[str, str]) -> bytes:
                 model,
                 small,
                 _Calibration(samples),
-                nodes_to_exclude=[node.name for node in model.graph.node if OUTPUT in node.output],
+                nodes_to_exclude=_left_in_fp32(model.graph),
                 activation_type=quantization.QuantType.QUInt8,
                 per_channel=True,
                 reduce_range=True,  # the file may be shipped to an x86 without VNNI, where full range saturates
@@ -46,3 +45,14 @@ def quantised(content: bytes, samples: Samples, about: dict[str, str]) -> bytes:
                 f"onnxruntime cannot quantise this model ({error}). Export it without --int8."
             ) from error
         return sealed(onnx.load(small), about)
+
+
+def _left_in_fp32(graph: onnx.GraphProto) -> list[str]:
+    """The header, and all before the first weights: logits and raw inputs need the range, and cost next to nothing."""
+    learnt, kept = set(), []
+    for node in graph.node:
+        if node.op_type in ("Conv", "Gemm", "MatMul") or learnt.intersection(node.input):
+            learnt.update(node.output)
+        if OUTPUT in node.output or not learnt.intersection(node.output):
+            kept.append(node.name)
+    return kept
