@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _REPORTS_PER_SECOND = 50
 _SWEEP_SECONDS = 0.5
+_STALL_SECONDS = 1.0
 
 
 class Hub:
@@ -61,6 +62,7 @@ class Hub:
 
     def connected(self, now: float) -> None:
         self._connected_at = now
+        self.rounds.gather()
         self._outbox.drop_chunks()
 
     def next_packet(self) -> tuple[str, bytes] | None:
@@ -84,18 +86,18 @@ class Hub:
             case Chunk() as chunk:
                 self._on_chunk(device, chunk, envelope.data, now)
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float) -> bool:
         self._follow_store()
         while action := self.rounds.step(now):
             if isinstance(action, Close):
                 self._close(action.names, now)
-            else:
-                self._tell(action.names)
+                return True  # Averaging takes time, which must not come off the next round's deadline.
+            self._tell(action.names)
         if now >= self._sweep_at:
-            self._sweep_at = now + _SWEEP_SECONDS
             self._sweep(now)
         for name, want in self._uploads.wants(now):
             self._send(name, want)
+        return False
 
     # What devices say
 
@@ -152,7 +154,9 @@ class Hub:
         if report and assignment and self.rounds.wants(name):
             if report.offer and report.offer.answers(assignment):
                 self._on_offer(name, report.offer)
-            elif report.failure and report.failure.answers(assignment):
+            else:
+                self._uploads.cancel(name)  # It has restarted, and will offer its update again when it has loaded it.
+            if report.failure and report.failure.answers(assignment):
                 self.rounds.fail(name)
         orders = Orders(
             heartbeat=self._heartbeat(),
@@ -251,6 +255,9 @@ class Hub:
         return max(self._settings.heartbeat, len(self._sessions.joined) / rate)
 
     def _sweep(self, now: float) -> None:
+        if (stalled := now - self._sweep_at) > _STALL_SECONDS:
+            self._roster.excuse(stalled)
+        self._sweep_at = now + _SWEEP_SECONDS
         if self._settings != (settings := self._federation.settings):
             self._settings = settings
             self._replan()

@@ -56,6 +56,11 @@ class Roster:
             log.warning("%s: %s.", name, error)
         device.error, device.error_at = error, time.time()
 
+    def excuse(self, seconds: float) -> None:
+        """Nobody could be heard for so long, because the aggregator itself was busy."""
+        for contact in self.contacts.values():
+            contact.heard += seconds
+
     def silent(self, now: float) -> list[str]:
         return [name for name, last in self.contacts.items() if now > last.heard + MISSED_HEARTBEATS * last.heartbeat]
 

@@ -25,7 +25,7 @@ class Plan:
     deadline: float
     quorum: float
     gathering: float
-    """How long the first round after a start waits for invited devices that are not yet online."""
+    """How long the first round after a start or an outage waits for invited devices that are not yet online."""
     seed: int
     paused: bool = False
 
@@ -64,7 +64,6 @@ class Coordinator:
         self.work: dict[str, float] = {}
         self._members: set[str] = set()
         self._gathered_at: float | None = None
-        self._gathered = False
 
     @property
     def done(self) -> bool:
@@ -81,6 +80,10 @@ class Coordinator:
             self.leave(name)
             self.delivered.discard(name)
         self._members = names
+
+    def gather(self) -> None:
+        """The broker is back, and devices will return one by one. The next round is not just for the first few."""
+        self._gathered_at = None
 
     def arrive(self, name: str) -> None:
         self.online.add(name)
@@ -158,8 +161,9 @@ class Coordinator:
             return False
         if self._gathered_at is None:
             self._gathered_at = now + self.plan.gathering
-        self._gathered = self._gathered or now >= self._gathered_at or len(self.online) == len(self._members)
-        return self._gathered
+        if len(self.online) == len(self._members):
+            self._gathered_at = now
+        return now >= self._gathered_at
 
     def _select(self, now: float) -> Tell:
         earlier = self.attempt

@@ -78,6 +78,7 @@ class Wires:
             while outgoing := device.next_packet():
                 self.send(Packet(True, device.name, outgoing[1]))
         if self.hub:
-            self.hub.tick(self.now)
+            while self.hub.tick(self.now):
+                pass
             while outgoing := self.hub.next_packet():
                 self.send(Packet(False, *outgoing))

@@ -36,8 +36,9 @@ class Endpoint(Protocol):
 
     def connected(self, now: float) -> None: ...
     def receive(self, device: str, packet: bytes, now: float) -> None: ...
-    def tick(self, now: float) -> None: ...
     def next_packet(self) -> tuple[str, bytes] | None: ...
+    def tick(self, now: float) -> bool | None:
+        """True asks for another tick at once."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Link:
             self._connect(selector)
         if self._client:
             self._read(self._client)
-        self._endpoint.tick(time.monotonic())
+        while self._endpoint.tick(time.monotonic()):
+            pass
         if not (client := self._client):
             return TICK
         self._write(client)

@@ -335,3 +335,23 @@ def test_a_flood_of_valid_requests_leaves_one_answer_of_each_waiting(wires, line
         device.tick(wires.now)
         wires.hub.receive("d0", device.next_packet()[1], wires.now)
     assert len(list(iter(wires.hub.next_packet, None))) == 1
+
+
+def test_devices_are_not_blamed_for_the_aggregators_own_stall(wires, lines):
+    start(wires, lines, **dict.fromkeys(ALL, never))
+    wires.run(5)
+    wires.hub.tick(wires.now + 40)
+    assert wires.hub.rounds.online == set(ALL)
+
+
+def test_after_an_outage_the_next_round_is_not_only_for_the_first_to_return(wires, lines):
+    start(wires, lines, **dict.fromkeys(ALL, lambda device, job: tally.count(device, job) if job.round < 2 else None))
+    wires.run(5)
+    wires.operator.roll_back(1)
+    wires.delays = lambda packet: []
+    wires.run(60)
+    wires.operator.resume()
+    wires.hub.connected(wires.now)
+    wires.delays = lambda packet: [8 if packet.up and packet.device == "d2" else 0]
+    assert wires.run(30, lambda: wires.hub.rounds.attempt)
+    assert wires.hub.rounds.attempt.selected == set(ALL)
