@@ -27,6 +27,14 @@ def write_atomic(path: Path, content: bytes | str, *, secret: bool = False) -> N
         draft.unlink(missing_ok=True)
 
 
+def make_folder(path: Path, *, secret: bool = False) -> None:
+    """With its parents, unless it exists. A `secret` one is open to its owner alone."""
+    try:
+        path.mkdir(0o700 if secret else 0o777, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: this folder cannot be made ({error.strerror}).") from None
+
+
 def flush(path: Path) -> None:
     """Wait until a file's content, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)

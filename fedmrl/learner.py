@@ -104,6 +104,7 @@ class Learner:
             and self.recipe.local_statistics
             and len(data.train) > 1
         ):
+            # Shuffled, because readers sort samples by class and a batch of one class has too small a variance.
             some = generator(self.seed, "statistics", self.name).permutation(len(data.train))[:_STATISTICS_SAMPLES]
             scoring.measure_statistics(self.method.models()["shared"], self._source(data.train.subset(some)).in_order())
         self.scores = {}

@@ -93,7 +93,7 @@ RECIPES = {
         orthogonal_step=4.0,
     ),
 }
-DEFAULT_RECIPE = "paper"
+DEFAULT_RECIPE = "edge"
 
 
 def recipe_for(name: str, /, **overrides: Any) -> Recipe:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ValidationError
 
 from fedmrl.errors import InputError
-from fedmrl.files import flush, hold_folder, write_atomic
+from fedmrl.files import flush, hold_folder, make_folder, write_atomic
 from fedmrl.shared_model import SharedModel
 from simulator.settings import Settings
 
@@ -64,7 +64,7 @@ class RunFolder:
         if not is_run(self.path):
             if self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*"))):
                 raise InputError(f"{self.path} exists and holds no run. Give --out a new or empty folder.")
-            self.path.mkdir(parents=True, exist_ok=True)
+            make_folder(self.path)
         with hold_folder(self.path):
             if (self.path / "progress.json").exists():
                 self.check(settings, fingerprint)

@@ -73,7 +73,7 @@ ZOO: dict[str, dict[str, Architecture]] = {
     "series": {
         "conv1d-s": parse_layout("stem16 down32 down48", 64),
         "conv1d-m": parse_layout("stem32 down64 res down96", 128),
-        "conv1d-l": parse_layout("stem64 res down128 res down192 res", 256),
+        "conv1d-l": parse_layout("stem48 res down96 res down128", 256),
     },
     "table": {
         "mlp-s": MLP((64,), 64),
@@ -82,7 +82,7 @@ ZOO: dict[str, dict[str, Architecture]] = {
     },
 }
 
-SHARED_FOR_SERIES = "stem48 res down64 res down96"
+SHARED_FOR_SERIES = "stem32 down48 down64"
 SHARED_FOR_TABLES = (128,)
 
 

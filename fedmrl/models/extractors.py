@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from fedmrl.errors import InputError
@@ -58,19 +59,21 @@ class _FlattenChannelsLast(nn.Module):
 def _conv_net(row: ConvNet, shape: tuple[int, ...], norm: str) -> nn.Module:
     *sides, channels = shape
     image = len(sides) == 2
-    convolution, batch_norm = (nn.Conv2d, nn.BatchNorm2d) if image else (nn.Conv1d, nn.BatchNorm1d)
-    pool, size = (nn.MaxPool2d, 3) if image else (nn.MaxPool1d, 5)
+    size, channels = (3, channels) if image else (5, 2 * channels)
+
+    def extent(length: int, across: int = 1) -> tuple[int, int]:
+        return (length if image else across, length)
 
     def block(width: int, kernel: int, stride: int = 1, shrink: int = 1) -> nn.Sequential:
         # Pooling comes before the normalisation and the activation, which then have a quarter of the work.
         return nn.Sequential(
-            convolution(channels, width, kernel, stride, (kernel - 1) // 2, bias=False),
-            pool(shrink, ceil_mode=True) if shrink > 1 else nn.Identity(),
-            batch_norm(width) if norm == "batch" else nn.GroupNorm(math.gcd(width, 4), width),
+            nn.Conv2d(channels, width, extent(kernel), extent(stride), extent((kernel - 1) // 2, 0), bias=False),
+            nn.MaxPool2d(extent(shrink), ceil_mode=True) if shrink > 1 else nn.Identity(),
+            nn.BatchNorm2d(width) if norm == "batch" else nn.GroupNorm(math.gcd(width, 4), width),
             nn.SiLU(),
         )
 
-    layers: list[nn.Module] = []
+    layers: list[nn.Module] = [] if image else [_LevelAndTremor()]
     for kind, width in row.layers:
         if kind == "stem":
             layers.append(block(width, size + 1, stride=2, shrink=min(sides) // 48 if image else 1))
@@ -80,6 +83,20 @@ def _conv_net(row: ConvNet, shape: tuple[int, ...], norm: str) -> nn.Module:
             layers.append(block(width, size, shrink=2 if kind == "down" else 1))
         channels = width or channels
     return nn.Sequential(*layers, block(row.features, 1), _GlobalAverage())
+
+
+class _LevelAndTremor(nn.Module):
+    """Each channel of a series, and beside it its swing about the window's mean on a log scale.
+
+    Sitting and standing differ by movements a hundredth the size of walking's, which the level alone hides. The result
+    is an image one pixel high, because only the 2-D kernels work on channels-last memory without copying it.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.transpose(1, 2)
+        swing = x - x.mean(1, keepdim=True)
+        tremor = swing.sign() * (100 * swing.abs()).log1p() / 2
+        return torch.cat([x, tremor], dim=2).unsqueeze(1).permute(0, 3, 1, 2)
 
 
 class _Residual(nn.Module):

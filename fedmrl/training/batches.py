@@ -61,7 +61,7 @@ class BatchSource:
     def _augmented(self, positions: np.ndarray, recipe: Recipe, dtype: torch.dtype, rng: np.random.Generator) -> Tensor:
         x = self._raw(positions)
         if self.task.kind != "image":
-            return self._normalised(x).to(dtype)
+            return self._normalised(x)  # in fp32: bf16 would round a sensor's small movements away
         if self.task.flip:
             augment.flip_(x, rng)
         x = self._normalised(x).to(dtype)

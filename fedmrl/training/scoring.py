@@ -32,7 +32,7 @@ def accuracies(method: Method, features: Features, y: Tensor) -> dict[str, float
 @torch.no_grad()
 def measure_statistics(model: nn.Module, batches: Iterable[Batch]) -> None:
     """Replace BatchNorm's running statistics with their mean over `batches`."""
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)]
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     momenta = [norm.momentum for norm in norms]
     model.train()
     for done, (x, _) in enumerate(batches if norms else ()):
