@@ -9,8 +9,8 @@ OVERHEAD = 60 * MB
 """Kernels' workspaces, scoring, and onnxruntime."""
 WEIGHT_COPIES = 8
 """At the peak of an export, which is above training's: the model, its copy, the graph in several forms, the session."""
-ACTIVATION_COPIES = 4
-"""What the backward pass keeps, its gradients, and the gaps that both leave in the heap."""
+ACTIVATION_COPIES = 2.5
+"""What the backward pass keeps, its gradients, and the gaps in the heap. The zoo's models take 1.2 to 1.8."""
 
 
 class Footprint(BaseModel):
@@ -19,7 +19,7 @@ class Footprint(BaseModel):
     weights: int
     per_sample: int
 
-    def need(self, batch: int) -> int:
+    def need(self, batch: int) -> float:
         return OVERHEAD + WEIGHT_COPIES * self.weights + ACTIVATION_COPIES * self.per_sample * batch
 
     def largest_batch(self, wanted: int, room: float) -> int:

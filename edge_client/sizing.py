@@ -139,15 +139,15 @@ class Sizer:
         )
 
     def _kept_for_backward(self, learner: Learner, batch: int) -> int:
-        sizes = []
+        sizes = {}
 
         def note(tensor: torch.Tensor) -> torch.Tensor:
-            sizes.append(tensor.nbytes)
+            sizes[tensor.data_ptr()] = tensor.nbytes
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             self._train(learner, batch, 1)
-        return sum(sizes)
+        return sum(sizes.values())
 
     def _step_seconds(self, learner: Learner, batch: int) -> float:
         """The quickest step, so that a moment's load from elsewhere does not size the model for good."""

@@ -6,7 +6,7 @@ import io
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -19,16 +19,19 @@ import pandas as pd
 from fedmrl.data.numerals import decimal_mark, meanings, seconds
 from fedmrl.data.reading import listed
 from fedmrl.errors import InputError
-from fedmrl.task import MAX_COLUMNS, name_key
+from fedmrl.task import MAX_CLASSES, MAX_COLUMNS, name_key
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 100
 """Rows of titles and notes that may stand above the header."""
+LONGEST_TITLE = 20
+"""Cells. A shorter row that holds only the label's name may be a title, so a better one is looked for."""
 SAMPLE_CHARACTERS = 2_000_000
 SAMPLE_LINES = 2_000
 SAMPLE_CELLS = 20_000
 CHUNK_CELLS = 500_000
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+"""How programs write a missing value. `none` is not among them, being a common class."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Rows:
 
 class CsvFile:
     def __init__(self, path: Path, landmarks: Sequence[str], on_rows: Callable[[int], None] | None = None) -> None:
-        """The header is the first of the rows that name the most `landmarks`, under whichever separator.
+        """The header is the first row that names all `landmarks`, or else the nearest to that.
 
         `on_rows` is told the size of each piece that is read, and may raise.
         """
@@ -62,7 +65,7 @@ class CsvFile:
             header, *self._sample = islice(_split(lines, self._separator), self._header_row, None)
         self.header = [" ".join(cell.split()) for cell in header]
         if len(self.header) > MAX_COLUMNS + 8:
-            raise InputError(f"{path}: has {len(self.header):,} columns, over the limit of {MAX_COLUMNS:,}.")
+            raise InputError(f"{path}: has more columns than the limit of {MAX_COLUMNS:,}.")
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.header):
             self._places.setdefault(name_key(name), []).append(place)
@@ -92,11 +95,13 @@ class CsvFile:
                 if self._on_rows:
                     self._on_rows(len(chunk))
                 lines.append(chunk.index.to_numpy())
-                values.append(np.stack([self._numbers(chunk[place]) for place in inputs], axis=1, dtype=np.float32))
+                values.append(self._inputs(chunk[inputs]))
                 if time_at is not None:
                     times.append(self._times(chunk[time_at]))
                 for place, known in texts.items():
                     codes[place].append(self._codes(chunk[place], known))
+                if label_at is not None and len(texts[label_at]) > MAX_CLASSES:
+                    self._limit_classes(self.header[label_at], texts[label_at])
         if not lines:
             raise InputError(f"{self.path}: has a header but no rows.")
         names = {place: Names(np.concatenate(codes[place]), list(known)) for place, known in texts.items()}
@@ -129,7 +134,7 @@ class CsvFile:
             try:
                 for place, row in enumerate(islice(_split(lines, separator), HEADER_WITHIN)):
                     keys = {name_key(cell) for cell in row[: 2 * MAX_COLUMNS] + row[-8:]} - {""}
-                    if len(landmarks) > 1 and keys >= landmarks:
+                    if landmarks and keys >= landmarks and (len(landmarks) > 1 or len(keys) > LONGEST_TITLE):
                         return separator, place
                     named = sum(not meanings(key) for key in islice(keys, 50))
                     if keys:
@@ -196,6 +201,13 @@ class CsvFile:
                 return chunk
         return chunk.drop(filler.index)
 
+    def _limit_classes(self, column: str, spellings: Iterable[str]) -> None:
+        if len(set(map(name_key, islice(spellings, 10 * MAX_CLASSES)))) > MAX_CLASSES:
+            raise InputError(
+                f"{self.path}: column {column!r} has more different values than the limit of {MAX_CLASSES:,} classes. "
+                "Is it the right --label?"
+            )
+
     def _too_many_cells(self, line: int) -> InputError:
         return InputError(
             f"{self.path}, line {line}: has more cells than the header's {len(self.header)}. "
@@ -208,7 +220,8 @@ class CsvFile:
         column = self.header[cells.name]
         where = f"{self.path}, line {line}, column {column!r}"
         if text.lower() in MISSING:
-            return InputError(f"{where}: a value is missing. Fill it in or remove the row.")
+            shown = f" (it says {text!r})" if text else ""
+            return InputError(f"{where}: a value is missing{shown}. Fill it in or remove the row.")
         if len(set(meanings(text).values())) > 1:
             return InputError(
                 f"{where}: {text!r} is ambiguous, as nothing in the file shows whether its mark is for decimals or "
@@ -231,6 +244,14 @@ class CsvFile:
             values[code] = max(found.values()) if len(set(found.values())) == 1 else found.get(mark or "", np.nan)
         return values[codes]
 
+    def _inputs(self, cells: pd.DataFrame) -> np.ndarray:
+        if all(dtype.kind in "biuf" for dtype in cells.dtypes):
+            with np.errstate(over="ignore"):
+                values = np.ascontiguousarray(cells.to_numpy(np.float32))
+            if np.isfinite(values).all():
+                return values
+        return np.stack([self._numbers(column) for _, column in cells.items()], axis=1, dtype=np.float32)
+
     def _numbers(self, cells: pd.Series) -> np.ndarray:
         values = self._parsed(cells)
         if (wrong := np.isnan(values)).any():
@@ -250,7 +271,9 @@ class CsvFile:
     def _codes(self, cells: pd.Series, known: dict[str, int]) -> np.ndarray:
         """Each cell's place in `known`, which grows."""
         codes, spellings = pd.factorize(cells)
-        places = [known.setdefault(text, len(known)) if text.strip() else -1 for text in spellings]
+        places = [
+            known.setdefault(text, len(known)) if text.strip().lower() not in MISSING else -1 for text in spellings
+        ]
         found = np.array([*places, -1], np.int32)[codes]
         if (wrong := found < 0).any():
             raise self._refusal(cells, wrong, "a name")

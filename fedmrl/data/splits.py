@@ -68,24 +68,33 @@ def deal(
     np.maximum.at(unit_splits, unit_of, splits)
     new = unit_splits == OPEN
 
-    rarity = np.argsort(np.argsort(np.bincount(y), kind="stable"))
-    strata = np.full(len(unit_keys), len(rarity))  # a unit of several classes counts for the rarest
-    np.minimum.at(strata, unit_of, rarity[y])
+    strata = _strata(y, unit_of)
     dealt_before = ~new
     dealt_before[unit_of[given != OPEN]] = False
-    turn = np.bincount(strata[dealt_before], minlength=len(rarity))[strata[new]] + _turn_among_equals(strata[new])
-    turns = np.array(
-        TURNS[tuple(split for split in (VALIDATION, TEST) if split not in given and split not in held_out)]
-    )
-    unit_splits[new] = turns[turn % len(turns)]
+    turn = np.bincount(strata, dealt_before).astype(int)[strata[new]] + _turn_among_equals(strata[new])
+    wanted = tuple(split for split in (VALIDATION, TEST) if split not in given and split not in held_out)
+    unit_splits[new] = np.array(TURNS[wanted])[turn % len(TURNS[wanted])]
 
-    trained = np.bincount(y[np.where(splits == OPEN, unit_splits[unit_of], splits) == TRAIN], minlength=len(rarity))
-    for label in np.flatnonzero(trained == 0):
-        unit_splits[unit_of[(y == label) & new[unit_of]][:1]] = TRAIN
+    sizes = np.bincount(unit_of)
+    for unit in np.flatnonzero(new & (2 * sizes > np.bincount(strata, sizes)[strata])):
+        # A recording with most of its class trades places with one that trains.
+        unit_splits[np.flatnonzero(new & (strata == strata[unit]) & (unit_splits == TRAIN))[:1]] = unit_splits[unit]
+        unit_splits[unit] = TRAIN
+    trains = np.where(splits == OPEN, unit_splits[unit_of], splits) == TRAIN
+    for untrained in np.flatnonzero(np.bincount(y, trains) == 0):
+        unit_splits[unit_of[(y == untrained) & new[unit_of]][:1]] = TRAIN
 
     splits = np.where(splits == OPEN, unit_splits[unit_of], splits)
     ledger.record(keys, splits)
     return splits
+
+
+def _strata(y: np.ndarray, unit_of: np.ndarray) -> np.ndarray:
+    """A number for each unit's class. A unit of several classes counts for the rarest."""
+    rarity = np.argsort(np.argsort(np.bincount(y), kind="stable"))
+    strata = np.full(unit_of.max() + 1, len(rarity))
+    np.minimum.at(strata, unit_of, rarity[y])
+    return strata
 
 
 def _turn_among_equals(values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from fedmrl.data.samples import Samples
 from fedmrl.data.splits import FOLDER_SPLITS, OPEN, TRAIN, deal, fingerprints, scramble, told_apart
 from fedmrl.data.windows import as_windows, leaking, stream_order, stretch_starts, window_starts
 from fedmrl.errors import InputError
-from fedmrl.task import MAX_CLASSES, Layout, name_key
+from fedmrl.task import Layout
 
 PARSER_BYTES, BYTES_PER_ROW, BYTES_PER_SAMPLE = 30_000_000, 60, 120
 """Memory at the peak of reading, beside two copies of the values."""
@@ -40,13 +40,7 @@ def cut(file: CsvFile, layout: Layout) -> Cut:
     series = layout.kind == "series"
     rows = file.read(layout.columns, layout.label, layout.time if series else None, layout.group)
     values, lines, times = rows.values, rows.lines, rows.times
-    spellings = rows.labels.spellings if rows.labels else []
-    if len(spellings) > 4 * MAX_CLASSES or len(set(map(name_key, spellings))) > MAX_CLASSES:
-        raise InputError(
-            f"{file.path}: column {layout.label!r} has {len(spellings):,} different values, over the limit of "
-            f"{MAX_CLASSES:,} classes. Is it the right --label?"
-        )
-    classes, class_of = distinct_classes(spellings)
+    classes, class_of = distinct_classes(rows.labels.spellings if rows.labels else [])
     labels = class_of[rows.labels.codes] if rows.labels else np.zeros(len(values), np.int64)
     groups = distinct_classes(rows.groups.spellings)[1][rows.groups.codes] if rows.groups else None
     if not series:

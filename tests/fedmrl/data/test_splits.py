@@ -30,6 +30,13 @@ def test_units_stay_whole_every_class_trains_and_growth_moves_nothing(seed, tmp_
     assert all(len(set(fresh[units == unit])) == 1 for unit in units)
 
 
+@pytest.mark.parametrize("longest", range(3))
+def test_a_recording_with_most_of_its_class_is_never_the_one_held_out(longest):
+    units = np.repeat(np.arange(3), np.roll([100, 2, 2], longest))
+    splits = deal(scramble(np.arange(104)), np.zeros(104, int), units, np.full(104, OPEN), None)
+    assert np.bincount(splits).tolist() == [100, 2, 2]
+
+
 def test_samples_that_arrive_one_by_one_are_held_out_in_the_same_shares(tmp_path):
     keys = scramble(np.arange(70))
     for count in range(1, 71):

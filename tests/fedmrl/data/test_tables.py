@@ -96,6 +96,7 @@ def edited(line, place, cell):
         (edited(300, 2, ""), ", line 300, column 'tilt': a value is missing"),
         (edited(300, 2, "NaN"), ", line 300, column 'tilt': a value is missing"),
         (b"Title\n\n" + edited(300, 4, ""), ", line 302, column 'activity': a value is missing"),
+        (edited(300, 4, "#N/A"), ", line 300, column 'activity': a value is missing (it says '#N/A')"),
         (edited(5, 3, "high"), ", line 5, column 'pressure': 'high' is not a number"),
         (edited(5, 3, "1e99"), ", line 5, column 'pressure': '1e+99' is not a finite number"),
         (edited(5, 1, "noon"), ", line 5, column 'time': 'noon' is not a time"),
@@ -127,17 +128,17 @@ def test_a_mark_that_could_be_for_thousands_is_not_guessed(tmp_path):
 
 
 def test_a_text_column_is_refused_until_it_is_ignored_and_none_is_a_class(tmp_path):
-    path = write_csv(tmp_path / "a.csv", [["who", "x", "fault"], ["Ada", 1, "None"], ["Bo", 2, "NA"]])
+    path = write_csv(tmp_path / "a.csv", [["who", "x", "fault"], ["Ada", 1, "None"], ["Bo", 2, "Leak"]])
     with pytest.raises(InputError, match=r"column 'who': is text \('Ada'\).*--ignore 'who'"):
         read(path, None, ReadOptions(label="fault"))
     task = read(path, None, ReadOptions(label="fault", ignore=("who",))).task
-    assert (task.kind, task.columns, task.classes) == ("table", ("x",), ("NA", "None"))
+    assert (task.kind, task.columns, task.classes) == ("table", ("x",), ("Leak", "None"))
 
 
 def test_limits_on_columns_and_classes(tmp_path):
     wide = write_csv(tmp_path / "wide.csv", [["y", *(f"c{n}" for n in range(4097))], [0] * 4098])
     many = write_csv(tmp_path / "many.csv", [["y", "x"], *([n, n] for n in range(1001))])
-    for path, cause in ((wide, "4,097 columns are over the limit"), (many, "1,001 different values, over the limit")):
+    for path, cause in ((wide, "4,097 columns are over the limit"), (many, "than the limit of 1,000 classes")):
         with pytest.raises(InputError, match=cause):
             read(path, None, ReadOptions(label="y"))
 
