@@ -27,6 +27,7 @@ from amqtt.plugins.base import BaseAuthPlugin, BaseTopicPlugin
 from amqtt.session import Session
 
 from aggregator.mosquitto import LARGEST_MQTT_PACKET
+from fedmrl.errors import InputError
 from fedmrl.wire.access import down_topic, up_topic
 from fedmrl.wire.link import KEEPALIVE
 from fedmrl.wire.messages import AGGREGATOR
@@ -192,8 +193,11 @@ async def embedded_broker(
 ) -> AsyncIterator[None]:
     """`files` holds ca.pem and broker.pem. `retired` gives the serial numbers of certificates that no longer count."""
     logging.getLogger("amqtt").setLevel(logging.CRITICAL)  # It reports each lost connection as an error.
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=files / "ca.pem")
-    tls.load_cert_chain(files / "broker.pem")
+    try:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=files / "ca.pem")
+        tls.load_cert_chain(files / "broker.pem")
+    except OSError as error:
+        raise InputError(f"{files / 'broker.pem'}: cannot be used ({error}). Restore it from a backup.") from None
     tls.verify_mode = ssl.CERT_REQUIRED
     broker = _Broker(
         {

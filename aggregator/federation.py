@@ -18,7 +18,7 @@ from aggregator.records import Activity, Device, Round, Status
 from aggregator.settings import Settings, change_settings, read_settings
 from aggregator.store import DATABASE, Member, Store
 from fedmrl.errors import InputError
-from fedmrl.files import write_atomic
+from fedmrl.files import make_folder, write_atomic
 from fedmrl.wire.access import BrokerAccess, Login
 from fedmrl.wire.envelope import public_key
 from fedmrl.wire.invitation import Invitation
@@ -188,10 +188,10 @@ class Federation:
 
     def back_up(self, target: Path) -> None:
         """Copy the federation as of one instant. To restore it, serve the copy."""
-        if target.exists():
-            raise InputError(f"{target}: is already there. Name a new folder for the backup.")
+        if target.exists() or target.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(f"{target}: is already there, or inside the federation. Name a new folder outside it.")
+        make_folder(target, secret=True)
         try:
-            target.mkdir(0o700, parents=True)
             (target / UNFINISHED).touch()
             self.store.copy_to(target)
             shutil.copy(self._settings_file, target)

@@ -12,7 +12,7 @@ from aggregator.mosquitto import write_configuration
 from aggregator.settings import Settings
 from aggregator.store import DATABASE, Store
 from fedmrl.errors import InputError
-from fedmrl.files import hold_folder, write_atomic
+from fedmrl.files import hold_folder, make_folder, write_atomic
 from fedmrl.shared_model import SharedModel
 from fedmrl.task import TaskSpec
 from fedmrl.wire.charter import Charter
@@ -27,6 +27,9 @@ def init(folder: Path | str, task: TaskSpec, *, model: SharedModel | None = None
         return _same_as_asked(Federation(folder), task, {key: getattr(chosen, key) for key in given})
     if folder.exists() and not (folder / UNFINISHED).exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder}: already holds something else. Name a new or an empty folder.")
+    for file in {chosen.broker_ca, chosen.broker_certificate} - {"", "federation", "system"}:
+        if not (folder / file).is_file():
+            raise InputError(f"{folder / file}: no such file. The broker's CA and certificate are PEM files.")
     if chosen.address.host.endswith(".amazonaws.com"):
         limits = {"broker_messages_per_second": 100, "broker_bytes_per_second": 512 * 1024}
         chosen = Settings.checked(limits | given, "options")
@@ -35,11 +38,8 @@ def init(folder: Path | str, task: TaskSpec, *, model: SharedModel | None = None
         from fedmrl.learner import first_shared_model  # Loads torch, which nothing else in this package needs.
 
         model = first_shared_model(task, charter.recipe, charter.seed)
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        (folder / UNFINISHED).touch()
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made ({error.strerror}).") from None
+    make_folder(folder, secret=True)
+    write_atomic(folder / UNFINISHED, "")
     with hold_folder(folder):
         _fill(folder, chosen, charter, model)
         (folder / UNFINISHED).unlink()
@@ -50,8 +50,8 @@ def _fill(folder: Path, settings: Settings, charter: Charter, model: SharedModel
     federation = secrets.token_hex(8)
     authority = Authority.create(federation)
     keys, broker = folder / KEYS, folder / BROKER_FILES
-    keys.mkdir(0o700, exist_ok=True)
-    broker.mkdir(exist_ok=True)
+    make_folder(keys, secret=True)
+    make_folder(broker)
     for file, content in {
         folder / SETTINGS: settings.to_toml(),
         keys / "authority.pem": authority.private_pem(),

@@ -235,9 +235,9 @@ class Store:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            raise FedMRLError(
-                f"{self._path}: {error}. Check that its disk has room. No finished round was changed."
-            ) from error
+            unwritable = isinstance(error, sqlite3.OperationalError)
+            advice = "No finished round was changed. Check its disk's room." if unwritable else "Restore a backup."
+            raise FedMRLError(f"{self._path}: {error}. {advice}") from error
 
 
 def _model_name(number: int, content: bytes) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedmrl.errors import BadUpdate, FedMRLError
+from fedmrl.files import make_folder
 from fedmrl.wire.chunks import Fetch
 from fedmrl.wire.envelope import CHUNK_SIZE
 from fedmrl.wire.messages import Chunk, Manifest, Want
@@ -23,7 +24,7 @@ class Uploads:
         self._budget = min(_CHUNKS_UNDER_WAY, bytes_per_second / CHUNK_SIZE or _CHUNKS_UNDER_WAY)
         self._active: dict[str, Fetch] = {}
         self._waiting: OrderedDict[str, Fetch] = OrderedDict()
-        folder.mkdir(exist_ok=True)
+        make_folder(folder)
         self.clear()
 
     def __contains__(self, name: str) -> bool:

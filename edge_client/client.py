@@ -12,7 +12,7 @@ from edge_client.options import DeviceOptions
 from edge_client.profile import read_profile
 from edge_client.workshop import Workshop
 from fedmrl.errors import Diverged, FedMRLError, InputError
-from fedmrl.files import hold_folder, write_atomic
+from fedmrl.files import hold_folder, make_folder, write_atomic
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,7 @@ def run_client(
     folder = Path(folder)
     identity = Identity.of(folder, invitation, broker)
     Workshop.precheck(folder, options)
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made ({error.strerror}).") from None
+    make_folder(folder, secret=True)
     with hold_folder(folder):
         identity.save(folder)
         log.info("%s is calling %s.", identity.invitation.name, identity.access.url)

@@ -16,7 +16,7 @@ from edge_client.profile import cores
 from fedmrl.data import locate, read, write_npz
 from fedmrl.data.options import ReadOptions
 from fedmrl.errors import InputError
-from fedmrl.files import hold_folder, write_atomic
+from fedmrl.files import hold_folder, make_folder, write_atomic
 from fedmrl.models.catalog import models_for
 from fedmrl.recipes import Recipe
 from fedmrl.task import TaskSpec
@@ -54,7 +54,7 @@ def run_demo(
     shares = partition(data, PARTITION, settings.clients, settings.seed)
     if not all(len(share.train) for share in shares):
         raise InputError(f"{settings.data}: is too small to give each of {settings.clients} devices a share.")
-    (out / "data").mkdir(parents=True, exist_ok=True)
+    make_folder(out / "data")
     recipe = settings.recipe
     with hold_folder(out):
         write_atomic(out / "demo.json", settings.model_dump_json(indent=2))

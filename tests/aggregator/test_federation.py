@@ -173,8 +173,9 @@ def test_what_the_operator_does_during_averaging_wins(federation, wires, lines, 
 def test_a_backup_made_while_serving_goes_on_with_the_same_devices(federation, wires, lines, tmp_path):
     run_rounds(wires, lines)
     federation.back_up(tmp_path / "copy")
-    with pytest.raises(InputError, match="already there"):
-        federation.back_up(tmp_path / "copy")
+    for target in (tmp_path / "copy", federation.folder / "keys" / "copy"):
+        with pytest.raises(InputError, match="a new folder outside"):
+            federation.back_up(target)
     with aggregator.Federation(tmp_path / "copy") as copy:
         assert not copy.status().serving
         copy.extend(1)
@@ -194,3 +195,9 @@ def test_an_empty_token_never_opens_the_api(federation):
     (federation.folder / "keys" / "token").write_text("\n")
     with pytest.raises(InputError, match="at least 32"):
         federation.token()
+
+
+def test_init_with_a_missing_certificate_makes_nothing(tmp_path):
+    with pytest.raises(InputError, match=r"ca\.pem: no such file"):
+        tally.found(tmp_path / "fed", broker="mqtts://hub", broker_ca=str(tmp_path / "ca.pem"))
+    assert not (tmp_path / "fed").exists()
