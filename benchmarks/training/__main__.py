@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--data", default="cifar100", help="any data of 32x32 colour images")
     parser.add_argument("--device", default="cpu", help="cpu or cuda")
     parser.add_argument("--epochs", type=int, nargs="+", default=[1, 5])
-    parser.add_argument("--samples", type=int, default=120_000, help="timed for each system; half in the other shapes")
+    parser.add_argument("--samples", type=int, default=120_000, help="timed for each system; a third in other shapes")
     parser.add_argument("--main-only", action="store_true", help="skip the other shapes")
     options = parser.parse_args()
 
@@ -36,9 +36,11 @@ def main() -> None:
     print(f"Python {platform.python_version()},", ", ".join(f"{n} {version(n)}" for n in ("torch", "flwr", "ray")))
     workers = cores if options.device == "cpu" else torch.cuda.device_count()
 
+    usual = Work(data=options.data, samples=options.samples, device=options.device)
+    actors = _best_actors(replace(usual, samples=usual.samples // 6), cores)
+
     for epochs in options.epochs:
-        work = Work(data=options.data, epochs=epochs, samples=options.samples, device=options.device)
-        actors = _best_actors(replace(work, samples=work.samples // 6), cores)
+        work = replace(usual, epochs=epochs)
         print(f"\n{epochs} epochs a round: samples a second, last loss, and how many times as fast ours is", flush=True)
         flower = measure("flower", work, workers=actors)
         ours = measure("ours", work, workers=workers, precision=precision)
@@ -50,7 +52,7 @@ def main() -> None:
         _row("ours held to fp32", exact, ours)
         _row("Flower against ours held to fp32", flower, exact)
         for name, changes in {} if options.main_only else OTHER_SHAPES.items():
-            other = replace(work, samples=work.samples // 2, **changes)
+            other = replace(work, samples=work.samples // 3, **changes)
             ours = measure("ours", other, workers=workers, precision=precision)
             busy = min(actors, round(other.clients * PARTICIPATION))  # idle actors' cores go to the others as threads
             _row(f"{name}: Flower", measure("flower", other, workers=busy), ours)

@@ -1,0 +1,1 @@
+"""Accuracy of the recipes, their controls and their parts."""
