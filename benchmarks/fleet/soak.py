@@ -11,7 +11,6 @@ import psutil
 
 import aggregator
 from benchmarks.fleet import digits
-from benchmarks.fleet.crowd import LightDevice
 from benchmarks.fleet.rig import Rig, on_loopback, wait_for
 
 
@@ -33,7 +32,9 @@ def main(rounds: int = 1000) -> None:
         lines = federation.invite(["cy", "light-1", "light-2", "offline"])
         federation.pause()
         rig.serve(federation)
-        rig.run_crowd([LightDevice.invited_by(lines["offline"])], lambda: "idle" in federation.status().states)
+        rig.start_crowd("offline", [lines["offline"]])
+        wait_for(lambda: "idle" in federation.status().states, 600)
+        rig.kill("offline")
         wait_for(lambda: "offline" in federation.status().states, 600)
         rig.start("cy", *digits.client(rig.folder, "cy", lines["cy"]))
         rig.start_crowd("light", [lines["light-1"], lines["light-2"]])
