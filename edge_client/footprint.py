@@ -6,7 +6,7 @@ from edge_client.profile import MB
 
 SMALLEST_BATCH = 2
 OVERHEAD = 60 * MB
-"""Kernels' workspaces, scoring, and onnxruntime."""
+"""Kernels' workspaces, and onnxruntime."""
 WEIGHT_COPIES = 8
 """At the peak of an export, which is above training's: the model, its copy, the graph in several forms, the session."""
 ACTIVATION_COPIES = 2.5
@@ -18,9 +18,12 @@ class Footprint(BaseModel):
 
     weights: int
     per_sample: int
+    scoring_batch: int = 0
+    """Scoring keeps nothing for a backward pass, but runs in fp32, and in batches that no cap shrinks."""
 
     def need(self, batch: int) -> float:
-        return OVERHEAD + WEIGHT_COPIES * self.weights + ACTIVATION_COPIES * self.per_sample * batch
+        samples = max(ACTIVATION_COPIES * batch, self.scoring_batch)
+        return OVERHEAD + WEIGHT_COPIES * self.weights + samples * self.per_sample
 
     def largest_batch(self, wanted: int, room: float) -> int:
         batch = wanted

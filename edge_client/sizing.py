@@ -18,6 +18,7 @@ from fedmrl.errors import FedMRLError, InputError
 from fedmrl.learner import Learner, first_shared_model
 from fedmrl.models.catalog import ZOO, Torchvision, models_for
 from fedmrl.recipes import Recipe
+from fedmrl.training.batches import BatchSource
 
 TIMED_STEPS = 4
 SHARE_OF_ROOM = 0.8
@@ -54,6 +55,7 @@ class Sizer:
         self._data, self._recipe, self._seed, self._governor = data, recipe, seed, governor
         self._options = governor.options
         self._snapshot = first_shared_model(data.task, recipe, seed).snapshot(recipe)
+        self._scored = len(next(BatchSource(data.train, data.task, torch.device("cpu")).in_order())[1])
 
     def choose(self) -> Choice:
         """The owner's model once it has passed its trials, or else the largest that fits."""
@@ -105,7 +107,7 @@ class Sizer:
             weights = sum(tensor.nbytes for tensor in learner.method.state_dict().values())
             require(Footprint(weights=weights, per_sample=0), 0)
             kept = [self._kept_for_backward(learner, batch) for batch in (SMALLEST_BATCH, SMALLEST_BATCH + 1)]
-            footprint = Footprint(weights=weights, per_sample=max(0, kept[1] - kept[0]))
+            footprint = Footprint(weights=weights, per_sample=max(0, kept[1] - kept[0]), scoring_batch=self._scored)
             require(footprint, least_batch)
             batch = footprint.largest_batch(self._recipe.batch_size, room)
             steps = self._recipe.epochs * math.ceil(len(self._data.train) / batch)

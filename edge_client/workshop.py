@@ -1,5 +1,6 @@
 """All that a device does by itself: its data, its private model, each round's training, and its ONNX file."""
 
+import copy
 import hashlib
 import json
 import logging
@@ -14,13 +15,7 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
-from edge_client.device_folder import (
-    LEARNER_FILE,
-    RESULT_FILE,
-    Settings,
-    resolve_options,
-    trained_settings,
-)
+from edge_client.device_folder import LEARNER_FILE, RESULT_FILE, Settings, resolve_options, trained_settings
 from edge_client.footprint import SMALLEST_BATCH
 from edge_client.governor import Governor, is_out_of_memory
 from edge_client.local_data import LocalData
@@ -87,9 +82,7 @@ class Workshop:
         """Refuse what would fail in any federation, before an invitation is spent on it."""
         governor = Governor(resolve_options(folder, options))
         if governor.room() <= 0:
-            raise InputError(
-                f"torch alone takes {memory_in_use() / MB:.0f} MB here. Raise --memory-mb well above that."
-            )
+            raise InputError(f"torch alone takes {memory_in_use() / MB:.0f} MB here. Set --memory-mb well above it.")
 
     def set_task(self, task: TaskSpec) -> None:
         """Follow the operator's adding of classes."""
@@ -137,6 +130,7 @@ class Workshop:
         if not self._last:
             log.info("This device has taken part in no round, so it now trains by itself on the shared model")
             self.train(snapshot, 0, 1)
+        assert self._last
         options, data = self.settings.options, self._data.refresh(self.settings.task)
         self._governor.release_memory()
         learner = self._take_learner()
@@ -156,7 +150,7 @@ class Workshop:
             "variant": built.variant,
             "accuracy": built.test,
             "accuracy_by_variant": learner.evaluate(data.test),
-            "alone": score_alone(learner, data, learner.rounds_trained) if gain_wanted else None,
+            "alone": self._alone(learner, data) if gain_wanted else None,
             "rounds_trained": learner.rounds_trained,
             "samples": {name: len(samples) for name, samples in data.splits.items()},
             "onnx": path.name,
@@ -167,6 +161,11 @@ class Workshop:
         log.info("Exported %s to %s%s", built.variant, path, score)
         self._governor.release_memory()
         return path
+
+    def _alone(self, learner: Learner, data: Dataset) -> float:
+        twin = copy.copy(learner)
+        twin.recipe = learner.recipe.model_copy(update={"batch_size": self._batch()})
+        return score_alone(twin, data, learner.rounds_trained)
 
     def _batch(self) -> int:
         """Planned anew each round, since other programs come and go."""
@@ -195,12 +194,11 @@ class Workshop:
             return _stored_learner(self.folder, settings.task, hardware)
         return Learner(settings.name, settings.task, settings.recipe, settings.model, settings.seed, hardware)
 
-    def _keep(self, learner: Learner, last: tuple[str, Outcome] | None) -> None:
+    def _keep(self, learner: Learner, last: tuple[str, Outcome]) -> None:
         tensors = learner.tensors()
-        if last:
-            about = asdict(last[1])
-            tensors[_PAYLOAD] = torch.from_numpy(np.frombuffer(about.pop("payload"), np.uint8).copy())
-            tensors[_ROUND] = torch.from_numpy(describe({"asked": last[0], **about}))
+        about = asdict(last[1])
+        tensors[_PAYLOAD] = torch.from_numpy(np.frombuffer(about.pop("payload"), np.uint8).copy())
+        tensors[_ROUND] = torch.from_numpy(describe({"asked": last[0], **about}))
         write_atomic(self.folder / LEARNER_FILE, safetensors.torch.save(tensors), secret=True)
         self._learner, self._last = learner, last
 

@@ -26,7 +26,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         out = arguments.run or folder / "run"
-        federation = ["--data", "cifar10", "--clients", 2, "--partition", "iid", "--rounds", 4, "--models", "cnn-1"]
+        federation = ["--data", "cifar10", "--clients", 2, "--partition", "iid", "--rounds", 2, "--models", "cnn-1"]
         run("simulate", *federation, "--recipe", arguments.recipe, "--epochs", 1, "--out", out)
         learner, data = load_client(out, "0")
         torch.set_num_threads(1)

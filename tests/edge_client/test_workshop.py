@@ -161,6 +161,8 @@ def test_running_out_of_memory_halves_the_batch(device, caplog):
 
 def test_a_tight_cap_plans_a_smaller_batch_and_an_impossible_one_is_said(device, caplog, monkeypatch):
     workshop = device.open(memory_mb=90_000)
+    assert workshop.settings.footprint.scoring_batch == 20
+    workshop.settings.footprint.scoring_batch = 0  # so that the training batch alone decides the need
     monkeypatch.setattr("edge_client.workshop.memory_in_use", lambda: 0)
     monkeypatch.setattr(Governor, "room", lambda self: workshop.settings.footprint.need(5))
     workshop.train(device.snapshot, 1, 2)
