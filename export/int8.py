@@ -49,7 +49,8 @@ def quantised(content: bytes, samples: Samples, about: dict[str, str]) -> bytes:
 
 def _left_in_fp32(graph: onnx.GraphProto) -> list[str]:
     """The header, and all before the first weights: logits and raw inputs need the range, and cost next to nothing."""
-    learnt, kept = set(), []
+    learnt: set[str] = set()
+    kept = []
     for node in graph.node:
         if node.op_type in ("Conv", "Gemm", "MatMul") or learnt.intersection(node.input):
             learnt.update(node.output)
