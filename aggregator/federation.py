@@ -6,9 +6,9 @@ import secrets
 import shutil
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -43,6 +43,9 @@ class _Announcement(Activity):
             return abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
+
+
+Key = TypeVar("Key")
 
 
 class Federation:
@@ -207,7 +210,7 @@ class Federation:
         self.store.set_activity(_Announcement(**dict(activity), pid=me.pid, started=me.create_time()).model_dump_json())
 
     def signing_key(self) -> Ed25519PrivateKey:
-        return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(self._read(Path(KEYS, "signing.key"))))
+        return self._key("signing.key", lambda text: Ed25519PrivateKey.from_private_bytes(bytes.fromhex(text)))
 
     def token(self) -> str:
         token = self._read(Path(KEYS, "token")).strip()
@@ -284,7 +287,13 @@ class Federation:
         return announcement if announcement and announcement.still_true() else None
 
     def _authority(self) -> Authority:
-        return Authority.from_pem(self._read(Path(KEYS, "authority.pem")).encode())
+        return self._key("authority.pem", lambda text: Authority.from_pem(text.encode()))
+
+    def _key(self, name: str, parse: Callable[[str], Key]) -> Key:
+        try:
+            return parse(self._read(Path(KEYS, name)))
+        except ValueError:
+            raise InputError(f"{self.folder / KEYS / name}: is damaged. Restore it from a backup.") from None
 
     def _read(self, file: Path) -> str:
         try:

@@ -65,6 +65,12 @@ def test_a_mistyped_key_is_named(cli, federation):
     assert_refused(cli("serve", federation.folder), "federation.toml", "'min_client'", "'min_clients'")
 
 
+@pytest.mark.parametrize("name", ["signing.key", "authority.pem"])
+def test_a_damaged_key_is_named(cli, federation, name):
+    (federation.folder / "keys" / name).write_text("half a key")
+    assert_refused(cli("invite", federation.folder, "pi"), name, "damaged")
+
+
 def test_a_second_serve_and_a_folder_that_is_no_federation_are_refused(cli, federation, tmp_path):
     assert_refused(cli("serve", tmp_path / "nothing"), "fedmrl init")
     assert not (tmp_path / "nothing").exists()
