@@ -1,10 +1,8 @@
 """What a device's owner can choose. A device remembers these, so a restart needs none of them again."""
 
-from pathlib import Path
+from pydantic import BaseModel, ConfigDict, Field
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
-
-from fedmrl.data.options import ReadOptions
+from fedmrl.data.options import ReadOptions, Source
 
 
 class DeviceOptions(BaseModel):
@@ -12,7 +10,7 @@ class DeviceOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    data: str | None = None
+    data: Source | None = None
     reading: ReadOptions = ReadOptions()
     model: str | None = None
     """A zoo name or `FILE.py:FACTORY`. Without one, the device sizes its own."""
@@ -29,8 +27,3 @@ class DeviceOptions(BaseModel):
     memory_mb: int | None = Field(default=None, ge=1)
     max_temperature: float = Field(default=80, ge=30)
     min_battery: float = Field(default=20, ge=0, le=100)
-
-    @field_validator("data", mode="before")
-    @classmethod
-    def _path_as_text(cls, data: object) -> object:
-        return str(data) if isinstance(data, Path) else data

@@ -1,11 +1,10 @@
 """All that decides a run's result. Where it runs, and on how many workers, does not."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from fedmrl.data.options import ReadOptions
+from fedmrl.data.options import ReadOptions, Source
 from fedmrl.errors import invalid
 from fedmrl.recipes import DEFAULT_RECIPE, RECIPES, Recipe, recipe_for
 from simulator.faults import parse_faults
@@ -16,7 +15,7 @@ MAX_CLIENTS = 100_000
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    data: str
+    data: Source
     reading: ReadOptions = ReadOptions()
     method: str = "fedmrl"
     recipe: Recipe = RECIPES[DEFAULT_RECIPE]
@@ -40,11 +39,6 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise invalid("settings", error) from None
-
-    @field_validator("data", mode="before")
-    @classmethod
-    def _path_as_text(cls, data: Any) -> Any:
-        return str(data) if isinstance(data, Path) else data
 
     @field_validator("method", "partition", "precision", mode="before")
     @classmethod

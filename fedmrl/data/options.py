@@ -1,8 +1,14 @@
 """What a user can say about their data. Each field is also an option of every command that reads data."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from fedmrl.task import MAX_IMAGE_SIDE, MIN_IMAGE_SIDE
+
+Source = Annotated[str, BeforeValidator(lambda data: str(data) if isinstance(data, Path) else data)]
+"""A named set or a path, kept as text."""
 
 
 class ReadOptions(BaseModel):
