@@ -6,21 +6,19 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fedmrl import codec
 from fedmrl.averaging import RULES, Contribution, Norms
 from fedmrl.errors import BadUpdate
 from fedmrl.recipes import Recipe
-from fedmrl.tensors import Weights, is_statistic, pack, unpack
+from fedmrl.server_step import accelerated
+from fedmrl.tensors import Weights, pack, unpack
 
 MAX_SAMPLES = 100_000_000
 MAX_CHANGE = 1e12
 """Far above any real change, and low enough that no sum of changes overflows float32."""
 
 _SMALLEST_VARIANCE = 1e-8
-_FAINT = 1e-4
-_BLAS = ThreadpoolController()
 _VELOCITY = "velocity:"
 
 
@@ -76,15 +74,10 @@ class SharedModel:
         contributions = [Contribution(update.samples, partial(change_of, i)) for i, update in enumerate(ordered)]
         change, usual_norms = RULES[recipe.averaging](contributions, self.usual_norms)
 
-        weights, velocity = {}, {}
+        steps, velocity = accelerated(change, self.velocity, recipe)
+        weights = {}
         for name, weight in self.weights.items():
-            step = change[name]
-            if not is_statistic(name):
-                if recipe.server_momentum:
-                    step = velocity[name] = step + recipe.server_momentum * self.velocity.get(name, 0)
-                if recipe.orthogonal_step and step.ndim > 2:
-                    step = recipe.orthogonal_step * _orthogonalised(step)
-            weights[name] = np.asarray(weight + step, weight.dtype)
+            weights[name] = np.asarray(weight + steps[name], weight.dtype)
             if name.endswith(".running_var"):
                 weights[name] = np.maximum(weights[name], _SMALLEST_VARIANCE)
         return SharedModel(weights, velocity, usual_norms)
@@ -111,19 +104,3 @@ class SharedModel:
             name: np.maximum(array, -self.weights[name]) if name.endswith(".running_var") else array
             for name, array in self._decode(update).items()
         }
-
-
-def _orthogonalised(step: np.ndarray) -> np.ndarray:
-    """The step with the same singular vectors and the same norm, and nearly equal singular values.
-
-    A few directions dominate a mean of clients' changes, and the rest would learn slowly. This is the idea of the Muon
-    optimiser (Jordan et al. 2024), applied once a round. Directions that hold next to nothing are not blown up.
-    """
-    rows = step.reshape(len(step), -1).astype(np.float64)
-    if not rows.any():
-        return step
-    with _BLAS.limit(limits=1):  # the same bits on any machine size, and no threads left spinning beside the workers
-        squares, vectors = np.linalg.eigh(rows @ rows.T)
-        even = (vectors / np.sqrt(squares.clip(0) + _FAINT * squares.max())) @ vectors.T @ rows
-        even *= np.linalg.norm(rows) / np.linalg.norm(even)
-    return even.reshape(step.shape).astype(step.dtype)
