@@ -50,7 +50,7 @@ class Recipe(BaseModel):
 
     upload_bits: Literal[2, 3, 4, 5, 6, 7, 8, 32] = 32
     download_bits: Literal[2, 3, 4, 5, 6, 7, 8, 32] = 32
-    averaging: Literal["mean", "bounded"] = "mean"
+    averaging: Literal["mean", "bounded", "trimmed"] = "mean"
     server_momentum: float = Field(0.0, ge=0, lt=1)
     orthogonal_step: float = Field(0.0, ge=0)
     """Above 0, the server evens out the directions of each convolution's step, and makes it this many times as long."""

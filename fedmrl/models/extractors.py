@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedmrl.errors import InputError
 from fedmrl.models.catalog import MLP, Architecture, ConvNet, PaperCNN, Torchvision
-from fedmrl.models.stages import ReluPool, SmallMapStage
+from fedmrl.models.stages import Linear, MaxPool, PaperConvolutions
 
 
 def build_extractor(architecture: Architecture, shape: tuple[int, ...], norm: str = "batch") -> nn.Module:
@@ -25,7 +25,7 @@ def build_extractor(architecture: Architecture, shape: tuple[int, ...], norm: st
 
 
 def _perceptron(*widths: int) -> nn.Sequential:
-    return nn.Sequential(*(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())))
+    return nn.Sequential(*(layer for pair in pairwise(widths) for layer in (Linear(*pair), nn.ReLU())))
 
 
 class PaperExtractor(nn.Sequential):
@@ -40,9 +40,7 @@ def _paper_cnn(row: PaperCNN, shape: tuple[int, ...]) -> nn.Module:
     window = (max(sides[0] // 5, 1), max(sides[1] // 5, 1))
     flat = row.channels * (sides[0] // window[0]) * (sides[1] // window[1])
     return PaperExtractor(
-        nn.Conv2d(shape[2], 16, 5),
-        ReluPool(),
-        SmallMapStage(16, row.channels, 5),
+        PaperConvolutions(shape[2], row.channels),
         nn.AvgPool2d(window) if max(window) > 1 else nn.Identity(),
         _FlattenChannelsLast(),
         *_perceptron(flat, row.hidden, row.features),
@@ -68,7 +66,7 @@ def _conv_net(row: ConvNet, shape: tuple[int, ...], norm: str) -> nn.Module:
         # Pooling comes before the normalisation and the activation, which then have a quarter of the work.
         return nn.Sequential(
             nn.Conv2d(channels, width, extent(kernel), extent(stride), extent((kernel - 1) // 2, 0), bias=False),
-            nn.MaxPool2d(extent(shrink), ceil_mode=True) if shrink > 1 else nn.Identity(),
+            MaxPool(extent(shrink), ceil_mode=True) if shrink > 1 else nn.Identity(),
             nn.BatchNorm2d(width) if norm == "batch" else nn.GroupNorm(math.gcd(width, 4), width),
             nn.SiLU(),
         )

@@ -1,79 +1,86 @@
-"""The convolution and pooling stages of the paper's CNNs, with faster ways for a CPU to train them."""
+"""Layers that a CPU trains faster than torch's own. On a GPU, and for scoring and export, they are torch's own."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_SAME_WIDTH = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
+from fedmrl import kernels
 
 
-class ReluPool(nn.Module):
-    """`relu(max_pool2d(x, 2))`."""
+_X86_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_LARGE_MATRIX = 100_000
+
+
+class Linear(nn.Linear):
+    """torch gives fp32 products to MKL, which on AMD processors has half the speed of oneDNN."""
 
     def forward(self, x: Tensor) -> Tensor:
-        even = x.shape[2] % 2 == x.shape[3] % 2 == 0
-        if self.training and x.is_cpu and x.dtype in _SAME_WIDTH and even:
-            return _Tournament.apply(x)
-        return F.relu(F.max_pool2d(x, 2))
+        exact = x.is_cpu and x.dtype == self.weight.dtype == torch.float32
+        if self.training and exact and _X86_LIBRARIES and self.weight.numel() > _LARGE_MATRIX:
+            return super().forward(x.to_mkldnn()).to_dense()
+        return super().forward(x)
 
 
-class SmallMapStage(nn.Module):
-    """A convolution without padding, then `ReluPool`, for maps only a few pixels wide."""
+class MaxPool(nn.MaxPool2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.kernel_size == (2, 2) and kernels.suits(x) and x.shape[2] % 2 == x.shape[3] % 2 == 0:
+            return _Pool.apply(x, len(x), False, False)
+        return super().forward(x)
 
-    def __init__(self, channels: int, width: int, kernel: int) -> None:
+
+class PaperConvolutions(nn.Module):
+    """Twice a 5x5 convolution without padding, a ReLU and pooling by 2."""
+
+    def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.convolution, self.pool = nn.Conv2d(channels, width, kernel), ReluPool()
+        self.first, self.second = nn.Conv2d(channels, 16, 5), nn.Conv2d(16, width, 5)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and x.is_cpu and x.dtype == torch.bfloat16):
-            return self.pool(self.convolution(x))
+        batch, _, height, width = x.shape
+        if not (self.training and kernels.suits(x) and height % 4 == width % 4 == 0):
+            return F.relu(F.max_pool2d(self.second(F.relu(F.max_pool2d(self.first(x), 2))), 2))
         # oneDNN calls a kernel for each row of each image, and short rows starve it. With the images' columns
         # interleaved, the batch is one wide image, on which a dilated convolution makes the very same sums.
-        batch, channels, height, _ = x.shape
-        wide = x.permute(2, 3, 0, 1).contiguous().view(1, height, -1, channels).permute(0, 3, 1, 2)
-        wide = F.conv2d(wide, self.convolution.weight, self.convolution.bias, dilation=(1, batch))
-        _, channels, height, _ = wide.shape
-        pooled = self.pool(wide.permute(0, 2, 3, 1).reshape(1, height, -1, batch * channels).permute(0, 3, 1, 2))
-        return pooled.squeeze(0).unflatten(0, (batch, channels))
+        wide = _Pool.apply(self.first(x), batch, True, True)
+        wide = F.conv2d(wide, self.second.weight, self.second.bias, dilation=(1, batch))
+        return _Pool.apply(wide, batch, True, False)
 
 
-class _Tournament(torch.autograd.Function):
-    """Pairs of rows meet, and then pairs of columns, in whole-tensor integer operations.
+class _Pool(torch.autograd.Function):
+    """`max_pool2d(x, 2)` of `batch` images, apart or interleaved, and perhaps a ReLU.
 
     torch's CPU kernel keeps a 64-bit index per output and scatters gradients one at a time, which is a fifth of a
-    paper model's step. Floats above zero sort as their bit patterns do, and the ReLU discards all others, so the
-    winners can be found on integer views. A gradient's bits times a 0 or 1 are that gradient or zero.
+    paper model's step.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        batch, channels, height, width = x.shape
-        bits = x.permute(0, 2, 3, 1).contiguous().view(_SAME_WIDTH[x.dtype])
-        rows, upper_won = _meet(bits.view(-1, 2, width * channels))
-        best, left_won = _meet(rows.view(-1, 2, channels))
-        best.clamp_(min=0)
-        ctx.masks = upper_won, left_won, best.clamp(max=1)
-        return best.view(x.dtype).view(batch, height // 2, width // 2, channels).permute(0, 3, 1, 2)
+    def forward(ctx: Any, x: Tensor, batch: int, relu: bool, interleave: bool) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        stacked, channels, height, width = ctx.shape = x.shape
+        rows, columns = height // 2, width * stacked // batch // 2
+        y = _empty((1, channels, rows, columns * batch) if interleave else (batch, channels, rows, columns), x.dtype)
+        bits = kernels.flat(y)
+        ctx.plan = np.empty_like(bits), (batch, rows, columns, channels), _strides(x, batch), _strides(y, batch)
+        kernels.pool(kernels.flat(x), bits, *ctx.plan, relu)
+        return y
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        upper_won, left_won, positive = ctx.masks
-        batch, channels, height, width = gradient.shape
-        bits = gradient.permute(0, 2, 3, 1).contiguous().view(positive.dtype).view_as(positive) * positive
-        bits = _hand_back(_hand_back(bits, left_won).view_as(upper_won), upper_won)
-        return bits.view(gradient.dtype).view(batch, height * 2, width * 2, channels).permute(0, 3, 1, 2)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x = _empty(ctx.shape, gradient.dtype)
+        kernels.unpool(kernels.flat(x), kernels.flat(gradient.contiguous(memory_format=torch.channels_last)), *ctx.plan)
+        return x, None, None, None
 
 
-def _meet(pairs: Tensor) -> tuple[Tensor, Tensor]:
-    first, second = pairs.unbind(1)
-    best = torch.maximum(first, second)
-    return best, torch.ge(first, second, out=torch.empty_like(best))
+def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty(shape, dtype=dtype, memory_format=torch.channels_last)
 
 
-def _hand_back(bits: Tensor, first_won: Tensor) -> Tensor:
-    pairs = bits.new_empty(len(bits), 2, bits.shape[1])
-    first, second = pairs.unbind(1)
-    torch.sub(bits, torch.mul(bits, first_won, out=first), out=second)
-    return pairs
+def _strides(x: Tensor, batch: int) -> kernels.Triple:
+    """From one image, row and column to the next."""
+    stacked, channels, height, width = x.shape
+    if stacked == batch:
+        return height * width * channels, width * channels, channels
+    return channels, width * channels, batch * channels

@@ -3,13 +3,15 @@
 With millions of weights and a batch of 64, casting and stepping them costs a CPU nearly as much as using them.
 """
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedmrl import kernels
+from fedmrl.models.stages import Linear
 from fedmrl.recipes import Recipe
-
-_SLICE = 65_536
-"""Weights that a CPU steps at a time, so that their gradient, master and momentum meet in the core's own cache."""
 
 
 class Optimiser:
@@ -21,14 +23,14 @@ class Optimiser:
 
     def __init__(self, part: nn.Module, rate: float, recipe: Recipe, dtype: torch.dtype) -> None:
         self._rate, self._recipe = rate, recipe
-        layers = [layer for layer in part.modules() if type(layer) in (nn.Linear, nn.Conv1d, nn.Conv2d)]
+        layers = [layer for layer in part.modules() if type(layer) in (Linear, nn.Linear, nn.Conv1d, nn.Conv2d)]
         rounded = {weight for layer in layers for weight in layer.parameters()}
         self._states = [
             _State(weight, dtype if weight in rounded else weight.dtype)
             for weight in part.parameters()
             if weight.requires_grad
         ]
-        self._scratch = torch.empty(_SLICE)
+        self._descend = self._compiled if all(state.arrays for state in self._states) else self._fused
 
     def __enter__(self) -> "Optimiser":
         for state in self._states:
@@ -41,35 +43,28 @@ class Optimiser:
             state.weight.data = state.master
 
     def step(self) -> None:
-        gradients = {state: state.weight.grad for state in self._states if state.weight.grad is not None}
-        if not gradients:
-            return
-        excess = torch.stack(torch._foreach_norm(list(gradients.values()))).float().norm() / self._recipe.clip
-        # Reading the norm is free on a CPU, and spares a pass. On a GPU it would be a wait.
-        divisor = None if excess.is_cpu and excess.item() <= 1 else excess.clamp(min=1)
-
+        gradients = {state: gradient for state in self._states if (gradient := state.weight.grad) is not None}
+        if gradients:
+            self._descend(gradients)
         for state in gradients:
             state.weight.grad = None
-        for state in [state for state in gradients if state.slices]:
-            pieces = gradients.pop(state).view(-1).split(_SLICE)
-            for (working, master, momentum), piece in zip(state.slices, pieces, strict=True):
-                self._sgd([master], [self._scratch[: len(piece)].copy_(piece)], [momentum], divisor)
-                working.copy_(master)
-        if gradients:
-            masters, momenta = [state.master for state in gradients], [state.momentum for state in gradients]
-            self._sgd(masters, [gradient.float() for gradient in gradients.values()], momenta, divisor)
-            torch._foreach_copy_([state.working for state in gradients], masters)
 
-    def _sgd(
-        self, masters: list[Tensor], gradients: list[Tensor], momenta: list[Tensor], divisor: Tensor | None
-    ) -> None:
+    def _compiled(self, gradients: dict["_State", Tensor]) -> None:
+        recipe, arrays = self._recipe, [kernels.flat(gradient) for gradient in gradients.values()]
+        scale = recipe.clip / max(math.sqrt(sum(map(kernels.sum_of_squares, arrays))), recipe.clip)
+        settings = np.array([scale, self._rate, recipe.momentum, recipe.weight_decay], np.float32)
+        for state, array in zip(gradients, arrays, strict=True):
+            kernels.descend(array, *state.arrays, settings)
+
+    def _fused(self, gradients: dict["_State", Tensor]) -> None:
         """The kernel behind `torch.optim.SGD(fused=True)`. That class costs a second and 100 MB to import."""
-        if divisor is not None:
-            torch._foreach_div_(gradients, divisor)
+        masters, exact = [state.master for state in gradients], [gradient.float() for gradient in gradients.values()]
+        excess = torch.stack(torch._foreach_norm(exact)).norm() / self._recipe.clip
+        torch._foreach_div_(exact, excess.clamp(min=1))
         torch._fused_sgd_(
             masters,
-            gradients,
-            momenta,
+            exact,
+            [state.momentum for state in gradients],
             weight_decay=self._recipe.weight_decay,
             momentum=self._recipe.momentum,
             lr=self._rate,
@@ -78,13 +73,16 @@ class Optimiser:
             maximize=False,
             is_first_step=False,
         )
+        torch._foreach_copy_([state.working for state in gradients], masters)
 
 
 class _State:
     def __init__(self, weight: nn.Parameter, dtype: torch.dtype) -> None:
-        self.weight, self.master = weight, weight.data
-        self.working, self.momentum = self.master.to(dtype), torch.zeros_like(self.master)
-        self.slices: list[tuple[Tensor, ...]] = []
-        if weight.is_cpu and dtype != weight.dtype and weight.numel() > _SLICE and weight.is_contiguous():
-            flat = (tensor.view(-1).split(_SLICE) for tensor in (self.working, self.master, self.momentum))
-            self.slices = list(zip(*flat, strict=True))
+        self.weight, self.momentum = weight, torch.zeros_like(weight)
+        # Both kernels walk memory in order. Autograd lays out a gradient as its weight, if that has no gaps.
+        self.master = weight.data if weight.stride() == self.momentum.stride() else weight.data.clone()
+        self.working = self.master.to(dtype)
+        self.arrays: tuple[np.ndarray, ...] = ()
+        if kernels.suits(weight) and weight.dtype == torch.float32:
+            master, momentum = (kernels.flat(tensor).view(np.float32) for tensor in (self.master, self.momentum))
+            self.arrays = master, momentum, kernels.flat(self.working)
