@@ -4,6 +4,8 @@ With the recipe's `own_losses` it differs from the paper: each model learns from
 only the projector, and held-out data decides how far each variant trusts the private side.
 """
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,12 +13,13 @@ from torch.nn import functional as F
 from fedmrl.methods.base import Method
 from fedmrl.methods.blending import fit_shares
 from fedmrl.methods.readout import Features, Readout, weighted_sum
+from fedmrl.models.stages import Linear
 from fedmrl.models.zoo import private_model, seeded, shared_model
 from fedmrl.task import TaskSpec
 
 
 class FedMRL(Method):
-    plain_cross_entropy = True
+    skips_padding = True
     small_shares: Tensor
     large_shares: Tensor
 
@@ -24,7 +27,7 @@ class FedMRL(Method):
         self.shared = shared_model(task, self.recipe, seed)
         self.private = private_model(model, task, self.recipe, seed)
         with seeded(seed, "projector"):
-            self.projector = nn.Linear(self.shared.width + self.private.width, self.private.width)
+            self.projector = Linear(self.shared.width + self.private.width, self.private.width)
         self.register_buffer("small_shares", torch.tensor([1.0, 0.0]))
         self.register_buffer("large_shares", torch.tensor([1.0, 0.0, 0.0]))
 
@@ -41,14 +44,18 @@ class FedMRL(Method):
         own = F.cross_entropy(teacher, y) + F.cross_entropy(student, target)
         return own + self._nested_loss(joined.detach(), y, train_headers=False)
 
+    def nested_headers(self) -> list[tuple[Tensor, Tensor]]:
+        """Weights and biases, coarsest first. Each scores as long a prefix of the fused vector as it is wide."""
+        return [(header.weight, header.bias) for header in (self.shared.header, self.private.header)]
+
     def _nested_loss(self, joined: Tensor, y: Tensor, train_headers: bool) -> Tensor:
         fused = self.projector(joined)
 
-        def header_loss(header: nn.Linear) -> Tensor:
-            weight, bias = (w if train_headers else w.detach() for w in (header.weight, header.bias))
-            return F.cross_entropy(F.linear(fused[:, : header.in_features], weight, bias) + self.prior, y)
+        def header_loss(header: tuple[Tensor, Tensor]) -> Tensor:
+            weight, bias = (w if train_headers else w.detach() for w in header)
+            return F.cross_entropy(F.linear(fused[:, : weight.shape[1]], weight, bias) + self.prior, y)
 
-        return header_loss(self.shared.header) + header_loss(self.private.header)
+        return reduce(torch.add, map(header_loss, self.nested_headers()))
 
     def readouts(self) -> dict[str, Readout]:
         small, large = self._members()
@@ -72,10 +79,11 @@ class FedMRL(Method):
     def _members(self) -> tuple[list[Readout], list[Readout]]:
         """What mix-small and mix-large are blended from: the shared model first, the paper's variant last."""
         shared, private = self.own_readout("shared"), self.own_readout("private")
-        return [shared, self._folded(self.shared.header)], [shared, private, self._folded(self.private.header)]
+        headers = self.nested_headers()
+        return [shared, self._folded(*headers[0])], [shared, private, self._folded(*headers[-1])]
 
-    def _folded(self, header: nn.Linear) -> Readout:
-        """The projector's first rows and then `header`, multiplied out into one linear map."""
-        rows, d1 = header.in_features, self.shared.width
-        weight = header.weight @ self.projector.weight[:rows]
-        return Readout({"shared": weight[:, :d1], "private": weight[:, d1:]}, header(self.projector.bias[:rows]))
+    def _folded(self, weight: Tensor, bias: Tensor) -> Readout:
+        """The projector's first rows and then a header, multiplied out into one linear map."""
+        rows, d1 = weight.shape[1], self.shared.width
+        weight, bias = weight @ self.projector.weight[:rows], F.linear(self.projector.bias[:rows], weight, bias)
+        return Readout({"shared": weight[:, :d1], "private": weight[:, d1:]}, bias)
