@@ -15,15 +15,17 @@ from fedmrl import codec
 from fedmrl.data.samples import Dataset, Samples
 from fedmrl.errors import Diverged, InputError
 from fedmrl.hardware import Hardware
-from fedmrl.methods import METHODS
-from fedmrl.methods.readout import Predictor
+from fedmrl.methods import FedMRL, Method, Standalone, Turn
+from fedmrl.methods.readout import Features, Predictor
+from fedmrl.methods.state import as_arrays, as_tensors, copy_into, count_parameters
+from fedmrl.methods.turn import progress
 from fedmrl.models.catalog import resolve_model
 from fedmrl.models.zoo import shared_model
 from fedmrl.recipes import Recipe
 from fedmrl.seeds import derive, generator
 from fedmrl.shared_model import SharedModel
 from fedmrl.task import TaskSpec
-from fedmrl.tensors import ABOUT, Weights, describe, description
+from fedmrl.tensors import ABOUT, describe, description
 from fedmrl.training import loop, scoring
 from fedmrl.training.batches import BatchSource
 
@@ -31,16 +33,22 @@ FORMAT = 1
 
 _STATISTICS_SAMPLES = 1000
 
+MethodMaker = Callable[[TaskSpec, Recipe, str, int], Method]
+
 
 @dataclass(frozen=True)
 class Trained:
     payload: bytes
-    """The encoded change to the shared model. Empty where the method shares none."""
+    """What goes up, encoded: as a rule the change to the shared model. Empty where the method sends nothing."""
     samples: int
     """The update's weight in the average."""
     trained: int
     """Samples trained on, over all epochs."""
     loss: float
+    extracted: int = 0
+    """Samples that the method read besides, without training."""
+    parameters: int = 0
+    """Values downloaded and uploaded."""
 
 
 class Learner:
@@ -52,11 +60,12 @@ class Learner:
         model: str,
         seed: int,
         hardware: Hardware,
-        method: str = "fedmrl",
+        method: MethodMaker = FedMRL,
     ) -> None:
         self.name, self.task, self.recipe, self.seed, self.hardware = name, task, recipe, seed, hardware
-        self.model, self.method_name = resolve_model(model, task), method
-        self.method = METHODS[method](task, recipe, self.model, seed)
+        self.model = resolve_model(model, task)
+        self.method = method(task, recipe, self.model, seed)
+        self.method_name = type(self.method).__name__.lower()
         self.method.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.rounds_trained = 0
         self.scores: dict[str, float] = {}
@@ -77,36 +86,41 @@ class Learner:
         work: float = 1.0,
         batch_size: int | None = None,
         between_steps: Callable[[], None] | None = None,
+        seed: int | None = None,
     ) -> Trained:
-        """Train one round from the shared model in `snapshot`. After any exception, load the learner again."""
-        before = self._adopt(snapshot, data)
-        rng = generator(self.seed, "train", self.name, round)
+        """Train one round from the shared model in `snapshot`. After any exception, load the learner again.
+
+        A `seed` replaces the learner's for this round's shuffling, augmentation and rounding.
+        """
+        turn = self._turn(snapshot, data, progress(round, rounds))
+        received = count_parameters(turn.download)
+        self.method.receive(turn)
+        rng = generator(self.seed if seed is None else seed, "train", self.name, round)
         torch.manual_seed(derive(self.seed, "dropout", self.name, round))
         recipe = self.recipe.model_copy(update={"batch_size": batch_size or self.recipe.batch_size})
-        batches = self._source(data.train).shuffled(recipe, work, self.hardware.dtype, rng)
+        batches = self._source(turn.train).shuffled(recipe, work, self.hardware.dtype, rng)
         trained, loss = loop.train(self.method, batches, recipe.rate(round, rounds), self.hardware, between_steps)
 
         norms = torch._foreach_norm([t for t in self.method.state_dict().values() if t.is_floating_point()])
         if not math.isfinite(loss + torch.stack(norms).sum().item()):
             raise Diverged(f"training diverged in round {round}: its loss or weights are not finite. Try a lower rate.")
         self.rounds_trained += 1
-        payload = b""
-        if before:
-            after = _arrays(self.method.models()["shared"])
-            payload = codec.encode({name: after[name] - before[name] for name in after}, recipe.upload_bits, rng)
-        return Trained(payload, len(data.train), trained, loss)
+        with torch.no_grad():
+            sent = self.method.send(turn)
+        payload = codec.encode(as_arrays(sent), self.method.server.upload_bits(recipe), rng) if sent else b""
+        return Trained(payload, len(data.train), trained, loss, turn.extracted, received + count_parameters(sent))
 
     def settle(self, snapshot: bytes | None, data: Dataset) -> None:
         """Fit the blends on validation data and score each variant there, on the shared model in `snapshot` if any."""
-        if (
-            snapshot is not None
-            and self._adopt(snapshot, data)
-            and self.recipe.local_statistics
-            and len(data.train) > 1
-        ):
-            # Shuffled, because readers sort samples by class and a batch of one class has too small a variance.
-            some = generator(self.seed, "statistics", self.name).permutation(len(data.train))[:_STATISTICS_SAMPLES]
-            scoring.measure_statistics(self.method.models()["shared"], self._source(data.train.subset(some)).in_order())
+        if snapshot is not None:
+            turn = self._turn(snapshot, data, progress=1.0)
+            self.method.receive(turn)
+            shared = self.method.models().get("shared")
+            if shared is not None and self.recipe.local_statistics and len(data.train) > 1:
+                # Shuffled, because readers sort samples by class and a batch of one class has too small a variance.
+                some = generator(self.seed, "statistics", self.name).permutation(len(data.train))[:_STATISTICS_SAMPLES]
+                scoring.measure_statistics(shared, self._source(data.train.subset(some)).in_order())
+            self.method.personalise(turn)
         self.scores = {}
         if len(data.validation):
             features, y = scoring.extract(self.method, self._source(data.validation))
@@ -148,13 +162,15 @@ class Learner:
         """Become the client whose `tensors` these are. Rows for classes that it did not know start at zero."""
         about = description(tensors[ABOUT].numpy())
         self.name, self.rounds_trained, self.scores = about["name"], about["rounds_trained"], about["scores"]
-        _copy_into(self.method, tensors)
+        copy_into(self.method, tensors)
 
     def to_bytes(self) -> bytes:
         return safetensors.torch.save(self.tensors())
 
     @classmethod
-    def from_bytes(cls, content: bytes, hardware: Hardware, task: TaskSpec | None = None) -> "Learner":
+    def from_bytes(
+        cls, content: bytes, hardware: Hardware, task: TaskSpec | None = None, method: MethodMaker = FedMRL
+    ) -> "Learner":
         """`task` may have more classes than the stored one."""
         try:
             tensors = safetensors.torch.load(content)
@@ -164,53 +180,42 @@ class Learner:
         if about["format"] != FORMAT:
             raise InputError(f"the stored model has format {about['format']}, from a later fedmrl. Upgrade fedmrl.")
         task, recipe = task or TaskSpec(**about["task"]), Recipe(**about["recipe"])
-        learner = cls(about["name"], task, recipe, about["model"], about["seed"], hardware, about["method"])
+        learner = cls(about["name"], task, recipe, about["model"], about["seed"], hardware, method)
         learner.restore(tensors)
         return learner
 
     def _source(self, samples: Samples) -> BatchSource:
         return BatchSource(samples, self.task, self.hardware.device)
 
-    def _adopt(self, snapshot: bytes, data: Dataset) -> Weights:
-        """Take on the shared model and this data's class prior. Returns the shared weights as decoded."""
+    def _turn(self, snapshot: bytes, data: Dataset, progress: float) -> Turn:
+        """Take on this data's class prior, and decode the download."""
         self.method.count_classes(torch.from_numpy(np.array(data.train.y)))
-        if "shared" not in self.method.models():
-            return {}
-        weights = codec.decode(snapshot)
-        _copy_into(self.method.models()["shared"], {name: torch.from_numpy(array) for name, array in weights.items()})
-        return weights
+        download = as_tensors(codec.decode(snapshot), self.hardware.device) if snapshot else {}
+        seed = derive(self.seed, "client", self.name)
+        return Turn(download, data.train, data.validation, progress, seed, self._extract)
+
+    def _extract(self, samples: Samples) -> tuple[Features, Tensor]:
+        """In the arithmetic of training, of which it is a part."""
+        with self.hardware.autocast():
+            features, y = scoring.extract(self.method, self._source(samples))
+        return {name: rows.float() for name, rows in features.items()}, y
 
 
 def first_shared_model(task: TaskSpec, recipe: Recipe, seed: int) -> SharedModel:
-    return SharedModel(_arrays(shared_model(task, recipe, seed)))
+    return SharedModel(as_arrays(shared_model(task, recipe, seed).state_dict()))
 
 
 def score_alone(learner: Learner, data: Dataset, rounds: int) -> float:
     """The test accuracy that the same private model reaches in as many rounds with no federation."""
     alone = Learner(
-        learner.name, learner.task, learner.recipe, learner.model, learner.seed, learner.hardware, "standalone"
+        learner.name, learner.task, learner.recipe, learner.model, learner.seed, learner.hardware, Standalone
     )
     for round in range(1, rounds + 1):
         alone.train(b"", data, round, rounds)
     return alone.evaluate(data.test)[alone.variant]
 
 
-def _arrays(model: nn.Module) -> Weights:
-    return {name: tensor.cpu().contiguous().numpy() for name, tensor in model.state_dict().items()}
-
-
 def _untied(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """safetensors refuses tensors that share memory, as the tied weights of a user's model do."""
     owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in state.items()}
     return {name: t if owners[t.untyped_storage().data_ptr()] == name else t.clone() for name, t in state.items()}
-
-
-def _copy_into(model: nn.Module, stored: dict[str, Tensor]) -> None:
-    for name, tensor in model.state_dict().items():
-        source = stored.get(name)
-        by_class = name == "prior" or name.split(".")[-2:-1] == ["header"]
-        if source is not None and by_class and len(source) < len(tensor):
-            tensor = tensor.zero_()[: len(source)]
-        if source is None or source.shape != tensor.shape:
-            raise InputError(f"the stored weights do not fit the model at {name}. Was the model's definition changed?")
-        tensor.copy_(source)

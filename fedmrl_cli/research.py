@@ -12,10 +12,15 @@ from typer import Option
 
 from fedmrl.data.options import ReadOptions
 from fedmrl.errors import InputError
-from fedmrl.recipes import DEFAULT_RECIPE, recipe_for
+from fedmrl.recipes import DEFAULT_RECIPE, Recipe, recipe_for
 from fedmrl_cli.data_options import DATA_HELP, reads_data
 
 app = typer.Typer()
+
+METHOD_HELP = (
+    "fedmrl, standalone, lg-fedavg, fd, fedproto, fml, fedkd, fedapen, fedgh, fedtgp, fedavg, fedavg-ft, "
+    "fedmrl-no-mrl, fedmrl-e, or your own as FILE.py:NAME."
+)
 
 
 @app.command()
@@ -24,7 +29,7 @@ def simulate(
     reading: ReadOptions,
     data: Annotated[str, Option(help=DATA_HELP)],
     out: Annotated[Path, Option(help="The folder that holds the run. The same command resumes it.")],
-    method: Annotated[str, Option(help="fedmrl, standalone or fedavg.")] = "fedmrl",
+    method: Annotated[str, Option(help=METHOD_HELP)] = "fedmrl",
     recipe: Annotated[str, Option(help="edge, or paper for FedMRL as published.")] = DEFAULT_RECIPE,
     clients: Annotated[int | None, Option(help="Ten, or one for each file, by default.")] = None,
     participation: Annotated[float | None, Option(help="The share of clients in a round. Ten by default.")] = None,
@@ -35,11 +40,14 @@ def simulate(
     lr: float | None = None,
     d1: Annotated[int | None, Option(help="The width of the shared model's features.")] = None,
     changes: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe.")
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of the recipe or the method.")
     ] = None,
     models: Annotated[str, Option(help="Private models, dealt to clients in turn: names or FILE.py:FACTORY.")] = "",
     dropout: Annotated[float, Option(help="The chance that a selected client fails to report.")] = 0.0,
     faulty: Annotated[str | None, Option(help="scale:SHARE multiplies some clients' updates by 1,000.")] = None,
+    paper_metrics: Annotated[
+        bool, Option("--paper-metrics", help="Also score every round the authors' way, and count FLOPs.")
+    ] = False,
     device: Annotated[str, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:1.")] = "auto",
     precision: Annotated[str, Option(help="auto, fp32 or bf16.")] = "auto",
     workers: Annotated[int | None, Option(help="Processes. One per core, or per GPU, by default.")] = None,
@@ -50,10 +58,12 @@ def simulate(
     import simulator
 
     overrides = {"epochs": epochs, "batch_size": batch_size, "lr": lr, "d1": d1} | dict(map(_change, changes or ()))
+    options = {key: overrides.pop(key) for key in list(overrides) if key not in Recipe.model_fields}
     settings = simulator.Settings(
         data=data,
         reading=reading,
         method=method,
+        options=options,
         recipe=recipe_for(recipe, **overrides),
         clients=clients,
         participation=participation,
@@ -64,16 +74,21 @@ def simulate(
         seed=seed,
         dropout=dropout,
         faulty=faulty,
+        paper_metrics=paper_metrics,
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop saves the run, as Ctrl-C does
     with _progress(rounds) as show:
         summary = simulator.simulate(settings, out, device=device, workers=workers, ray=ray, on_round=show)
-    print(f"{'accuracy':<14}{_percent(summary['accuracy'])}")
+    print(f"{'accuracy':<19}{_percent(summary['accuracy'])}")
     for variant, accuracy in summary["accuracy_by_variant"].items():
-        print(f"{variant:<14}{_percent(accuracy)}")
-    print(f"{'traffic':<14}{summary['bytes_up'] / 1e6:,.1f} MB up, {summary['bytes_down'] / 1e6:,.1f} MB down")
-    print(f"{'speed':<14}{summary['samples_per_second']:,.0f} samples a second")
-    print(f"{'summary':<14}{out / 'summary.json'}")
+        print(f"{variant:<19}{_percent(accuracy)}")
+    if authors := summary["authors_accuracy"]:
+        print(f"{'best round':<19}{_percent(authors['best'])} in round {authors['best_round']}, the authors' way")
+        print(f"{'last ten rounds':<19}{_percent(authors['last_ten'])}")
+        print(f"{'arithmetic':<19}{summary['flops'] / 1e12:,.3f} TFLOPs")
+    print(f"{'traffic':<19}{summary['bytes_up'] / 1e6:,.1f} MB up, {summary['bytes_down'] / 1e6:,.1f} MB down")
+    print(f"{'speed':<19}{summary['samples_per_second']:,.0f} samples a second")
+    print(f"{'summary':<19}{out / 'summary.json'}")
 
 
 def _change(text: str) -> tuple[str, Any]:

@@ -11,6 +11,7 @@ from fedmrl.errors import InputError
 from fedmrl.models.catalog import PAPER_CNNS, models_for, resolve_model
 from simulator.faults import assign_faults
 from simulator.folder import RunFolder
+from simulator.methods import method_for, server_for, with_method_spelled_out
 from simulator.partitions import partition
 from simulator.settings import Settings
 
@@ -29,6 +30,7 @@ class Client:
 
 def make_clients(settings: Settings) -> tuple[dict[str, Client], Settings]:
     """The clients by name, and the settings with every default and relative path spelled out."""
+    settings = with_method_spelled_out(settings)
     if settings.partition == "files":
         datasets = readers.read_each(settings.data, settings.reading)
         if settings.clients not in (None, len(datasets)):
@@ -77,7 +79,10 @@ def load_client(run: Path, client: str | int) -> "tuple[Learner, Dataset]":
         raise InputError(f"{run} has no client '{name}'. Its clients are {next(iter(clients))} to {list(clients)[-1]}.")
     if name not in progress.last_trained:
         raise InputError(f"{run}: client {name} has not trained yet, so it has no model.")
-    content = folder.client_file(name, progress.last_trained[name]).read_bytes()
-    learner = Learner.from_bytes(content, Hardware.choose("cpu"))
-    learner.settle(folder.shared_model(progress).snapshot(settings.recipe), clients[name].data)
+    file = folder.client_file(name, progress.last_trained[name])
+    if not file.exists():
+        raise InputError(f"{run}: its weights were dropped when it finished. `reproduce --keep-weights` keeps them.")
+    learner = Learner.from_bytes(file.read_bytes(), Hardware.choose("cpu"), method=method_for(settings))
+    downloads = server_for(settings).downloads(folder.shared_model(progress), {name: clients[name].data.train.y})
+    learner.settle(downloads[name], clients[name].data)
     return learner, clients[name].data

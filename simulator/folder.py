@@ -53,7 +53,8 @@ class RunFolder:
     def check(self, settings: Settings, fingerprint: str) -> None:
         """Refuse to go on with other settings or data than the run began with."""
         was, now = _flat(self.settings().model_dump()), _flat(settings.model_dump())
-        if differences := [f"{key} was {was[key]}, not {now[key]}" for key in was if was[key] != now[key]]:
+        changed = [key for key in was if was[key] != now.get(key, was[key])]
+        if differences := [f"{key} was {was[key]}, not {now[key]}" for key in changed]:
             raise InputError(f"{self.path} holds a run whose {'; '.join(differences)}. Use another --out.")
         if self._record()["data"] != fingerprint:
             raise InputError(f"{settings.data} has changed since the run in {self.path} began. Use another --out.")
@@ -103,6 +104,14 @@ class RunFolder:
         """A newer state has replaced `file`. If the last snapshot needs it, it stays until the next one."""
         if file not in self._saved:
             file.unlink()
+
+    def drop_weights(self) -> None:
+        """Of a finished run, whose results stay."""
+        shutil.rmtree(self._weights, ignore_errors=True)
+
+    def rounds(self) -> list[dict[str, Any]]:
+        """The log, as far as the last snapshot."""
+        return [json.loads(line) for line in self._log.read_bytes()[: self.progress().log_bytes].splitlines()]
 
     def log_round(self, line: dict[str, Any]) -> int:
         """Returns the log's new length."""

@@ -41,6 +41,8 @@ class Result:
     variant: str = ""
     validation: dict[str, float] = field(default_factory=dict)
     test: dict[str, float] = field(default_factory=dict)
+    parameters: int = 0
+    flops: int = 0
 
 
 def labels_of(data: Dataset) -> tuple[np.ndarray, ...]:

@@ -17,9 +17,10 @@ from fedmrl.shared_model import Update
 from simulator.clients import Client, fingerprint, make_clients
 from simulator.folder import Progress, RunFolder
 from simulator.jobs import Job, Result, labels_of, write_inputs
+from simulator.methods import server_for
 from simulator.pools import Pool, open_pool
 from simulator.settings import Settings
-from simulator.summary import mean_accuracy, mean_scores, write_summary
+from simulator.summary import authors_accuracy, mean_accuracy, mean_scores, write_summary
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +44,21 @@ def simulate(
     `on_round` is given each line of `rounds.jsonl` as it is written. Workers are fresh processes that import the main
     module, so a script calls this under `if __name__ == "__main__"`.
     """
-    keep_freed_memory()
-    folder = RunFolder(Path(out))
     with closing(open_pool(settings, device, workers, ray)) as pool:
-        clients, settings = make_clients(settings)
-        with folder.opened(settings, fingerprint(clients)) as progress:
-            if folder.summary.exists():
-                return json.loads(folder.summary.read_bytes())
-            simulation = _Simulation(settings, clients, folder, progress, pool)
-            simulation.train(on_round)
-            return simulation.summarise()
+        return simulate_on(pool, settings, Path(out), on_round)
+
+
+def simulate_on(pool: Pool, settings: Settings, out: Path, on_round: Watcher | None = None) -> dict[str, Any]:
+    """The same on workers that are already there. Several threads may share them."""
+    keep_freed_memory()
+    folder = RunFolder(out)
+    clients, settings = make_clients(settings)
+    with folder.opened(settings, fingerprint(clients)) as progress:
+        if folder.summary.exists():
+            return json.loads(folder.summary.read_bytes())
+        simulation = _Simulation(settings, clients, folder, progress, pool)
+        simulation.train(on_round)
+        return simulation.summarise()
 
 
 class _Simulation:
@@ -62,6 +68,7 @@ class _Simulation:
         self.settings, self.clients, self.folder, self.pool = settings, clients, folder, pool
         self.task = next(iter(clients.values())).data.task
         self.eligible = [name for name, client in clients.items() if len(client.data.train)]
+        self.server = server_for(settings)
         first, self.hardware = pool.begin(settings, self.task)
         self.progress, self.shared = progress, folder.shared_model(progress) if progress.round else first
         self.saved_round = progress.round
@@ -89,8 +96,8 @@ class _Simulation:
         present = [
             name for name in selected if generator(settings.seed, "drop", name, round).random() >= settings.dropout
         ]
-        download = self._publish()
-        results = self._train(present, round)
+        downloads = self._publish(selected)
+        results = self._train(present, downloads, round)
         reported = {name: results[name] for name in present if not results[name].diverged}
         diverged = [name for name in present if name not in reported]
         if diverged and not reported and not before.last_trained:
@@ -100,17 +107,20 @@ class _Simulation:
 
         files = {name: self._update_file(position) for position, name in enumerate(present)}
         updates = [Update(name, len(self.clients[name].data.train), files[name]) for name in reported]
-        shared = self.shared.advance(updates, settings.recipe) if self.shared.weights else self.shared
-        scores = [result.validation for result in reported.values()]
+        shared = self.server.advance(self.shared, updates, round)
+        variants = [result.variant for result in reported.values()]
         line: dict[str, Any] = {
             "round": round,
             "selected": selected,
             "reported": list(reported),
             "loss": fmean(result.loss for result in reported.values()) if reported else None,
-            "validation_accuracy": mean_accuracy(scores, [result.variant for result in reported.values()]),
+            "validation_accuracy": mean_accuracy([result.validation for result in reported.values()], variants),
+            "test_accuracy": mean_accuracy([result.test for result in reported.values()], variants),
             "samples": sum(result.trained for result in reported.values()),
             "bytes_up": sum(files[name].stat().st_size for name in reported),
-            "bytes_down": download * len(selected),
+            "bytes_down": sum(file.stat().st_size for file in downloads.values()),
+            "parameters": sum(result.parameters for result in reported.values()),
+            "flops": sum(result.flops for result in reported.values()) if settings.paper_metrics else None,
             "seconds": time.perf_counter() - started,
         }
         after = Progress.model_construct(
@@ -125,13 +135,13 @@ class _Simulation:
             self.folder.retire(self.folder.client_file(name, before.last_trained[name]))
         return line
 
-    def _train(self, names: list[str], round: int) -> dict[str, Result]:
+    def _train(self, names: list[str], downloads: dict[str, Path], round: int) -> dict[str, Result]:
         """The longest jobs start first, so that the workers finish together."""
         validate = round % VALIDATE_EVERY == 0 or round == self.settings.rounds
-        jobs = [
-            self._job(name, {"state": self.folder.client_file(name, round), "update": self._update_file(i)}, validate)
-            for i, name in enumerate(names)
-        ]
+        jobs = []
+        for position, name in enumerate(names):
+            writes = {"state": self.folder.client_file(name, round), "update": self._update_file(position)}
+            jobs.append(self._job(name, downloads[name], writes, validate))
         jobs.sort(key=lambda job: -len(job.labels[0]) * self.seconds_per_sample.get(job.model, 1.0))
         results = self.pool.run(jobs)
         for job, result in zip(jobs, results, strict=True):
@@ -141,8 +151,8 @@ class _Simulation:
 
     def summarise(self) -> dict[str, Any]:
         """Score every client, selected or not, on the final shared model."""
-        self._publish()
-        results = self.pool.run([self._job(name, {}) for name in self.clients])
+        downloads, rounds = self._publish(list(self.clients)), self.folder.rounds()
+        results = self.pool.run([self._job(name, downloads[name], {}) for name in self.clients])
         validation, variants = [result.validation for result in results], [result.variant for result in results]
         return write_summary(
             self.folder.summary,
@@ -155,26 +165,34 @@ class _Simulation:
             settings=self.settings.model_dump(mode="json"),
             hardware=self.hardware,
             client_names=list(self.clients),
+            authors_accuracy=authors_accuracy(rounds),
+            parameters=sum(line["parameters"] for line in rounds),
+            flops=sum(line["flops"] for line in rounds) if self.settings.paper_metrics else None,
+            validation_accuracy=mean_accuracy(validation, variants),
             validation_by_variant=mean_scores(validation),
             faulty_clients=[name for name, client in self.clients.items() if client.fault],
             diverged=self.progress.diverged,
         )
 
-    def _job(self, name: str, writes: dict[str, Path], validate: bool = False) -> Job:
+    def _job(self, name: str, download: Path, writes: dict[str, Path], validate: bool = False) -> Job:
         client = self.clients[name]
         inputs = self.folder.inputs_file(name)
         if not inputs.exists():
             write_inputs(client.data, inputs)
-        reads = {"inputs": inputs, "snapshot": self.folder.scratch / "snapshot"}
+        reads = {"inputs": inputs, "snapshot": download}
         if name in self.progress.last_trained:
             reads["state"] = self.folder.client_file(name, self.progress.last_trained[name])
         labels, round = labels_of(client.data), self.progress.round + 1
         return Job(self.settings, self.task, name, client.model, client.fault, labels, reads, writes, round, validate)
 
-    def _publish(self) -> int:
-        """Put the shared model where jobs read it, and return its size."""
-        snapshot = self.shared.snapshot(self.settings.recipe) if self.shared.weights else b""
-        return (self.folder.scratch / "snapshot").write_bytes(snapshot)
+    def _publish(self, names: list[str]) -> dict[str, Path]:
+        """Put each client's download where its job reads it. Those that are alike share a file."""
+        downloads = self.server.downloads(self.shared, {name: self.clients[name].data.train.y for name in names})
+        files = {}
+        for position, content in enumerate(dict.fromkeys(downloads.values())):
+            files[content] = self.folder.scratch / f"download-{position}"
+            files[content].write_bytes(content)
+        return {name: files[content] for name, content in downloads.items()}
 
     def _update_file(self, position: int) -> Path:
         return self.folder.scratch / f"update-{position}"

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError, field_validator
 
 from fedmrl.data.options import ReadOptions, Source
 from fedmrl.errors import invalid
@@ -12,12 +12,22 @@ from simulator.faults import parse_faults
 MAX_CLIENTS = 100_000
 
 
+def method_name(text: str) -> str:
+    """Letter case counts only in FILE.py:NAME."""
+    return text.strip() if ":" in text else text.strip().lower().replace("_", "-")
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     data: Source
     reading: ReadOptions = ReadOptions()
     method: str = "fedmrl"
+    """A name, or FILE.py:NAME."""
+    options: dict[str, NonNegativeFloat] = {}
+    """The method's own settings, such as FedProto's `lambda`."""
+    method_checksum: str | None = None
+    """Filled in for a method from a file, so that no run goes on, or is taken as done, with other code."""
     recipe: Recipe = RECIPES[DEFAULT_RECIPE]
     """A recipe, or its name."""
     clients: int | None = Field(None, ge=1, le=MAX_CLIENTS)
@@ -33,6 +43,8 @@ class Settings(BaseModel):
     dropout: float = Field(0.0, ge=0, lt=1)
     """The chance that a selected client downloads the shared model and is not heard from in that round."""
     faulty: str | None = None
+    paper_metrics: bool = False
+    """Also score each round's clients on test data, as the paper's authors do, and count their FLOPs."""
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -40,7 +52,12 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise invalid("settings", error) from None
 
-    @field_validator("method", "partition", "precision", mode="before")
+    @field_validator("method", mode="before")
+    @classmethod
+    def _tidy_method(cls, name: Any) -> Any:
+        return method_name(name) if isinstance(name, str) else name
+
+    @field_validator("partition", "precision", mode="before")
     @classmethod
     def _lower_case(cls, name: Any) -> Any:
         return name.strip().lower() if isinstance(name, str) else name

@@ -26,6 +26,15 @@ def mean_accuracy(scores: Sequence[Mapping[str, float]], variants: Sequence[str]
     return fmean(own) if own else None
 
 
+def authors_accuracy(rounds: Sequence[Mapping[str, Any]]) -> dict[str, float] | None:
+    """From each round's mean over its own clients: the best round, which is chosen on test data, and the last ten."""
+    curve = {line["round"]: line["test_accuracy"] for line in rounds if line["test_accuracy"] is not None}
+    if not curve:
+        return None
+    best = max(curve, key=curve.__getitem__)
+    return {"best": curve[best], "best_round": best, "last_ten": fmean(list(curve.values())[-10:])}
+
+
 def describe_machine() -> dict[str, Any]:
     return {
         "machine": platform.machine(),

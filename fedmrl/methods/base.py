@@ -1,29 +1,46 @@
-"""What the training loop, the scoring and the export need from a method."""
+"""What the training loop, the exchange, the scoring and the export need from a method."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fedmrl.methods.readout import Features, Readout
+from fedmrl.methods.state import Tensors, copy_into
+from fedmrl.methods.turn import Turn
 from fedmrl.models.extractors import PaperExtractor
 from fedmrl.models.zoo import Classifier
 from fedmrl.recipes import Recipe
+from fedmrl.server import Server
 from fedmrl.task import TaskSpec
 
 
 class Method(nn.Module, ABC):
-    """One client's models. Each child module is a part with its own gradient clip; the one named `shared` travels."""
+    """One client's models. Each child module is a part with its own gradient clip.
 
-    plain_cross_entropy = False
-    """Set by a method whose loss uses the labels in `cross_entropy` and nowhere else."""
+    One instance serves many clients in turn, so all that a client keeps between rounds is a parameter or a buffer.
+    """
+
+    server: ClassVar[type[Server]] = Server
+    defaults: ClassVar[Mapping[str, float]] = {}
+    """The method's own settings. Both halves of it find their values in `options`."""
+    skips_padding = False
+    """Set beside a `loss` that leaves out rows labelled -100, as `cross_entropy` does. A new loss inherits nothing."""
 
     prior: Tensor
     """Added to every header's logits: the client's log class prior, or zero where the recipe has none."""
 
-    def __init__(self, task: TaskSpec, recipe: Recipe, model: str, seed: int) -> None:
+    def __init_subclass__(cls) -> None:
+        if "loss" in vars(cls):
+            cls.skips_padding = vars(cls).get("skips_padding", False)
+
+    def __init__(
+        self, task: TaskSpec, recipe: Recipe, model: str, seed: int, options: Mapping[str, float] | None = None
+    ) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.seed, self.options = recipe, seed, {**self.defaults, **(options or {})}
         self.register_buffer("prior", torch.zeros(len(task.classes)))
         self.build(task, model, seed)
 
@@ -38,6 +55,28 @@ class Method(nn.Module, ABC):
     def readouts(self) -> dict[str, Readout]:
         """Each inference variant, cheapest first."""
 
+    def shared_part(self) -> nn.Module | None:
+        """The module that travels, unless the next three methods say otherwise."""
+        return getattr(self, "shared", None)
+
+    def first_state(self) -> Tensors:
+        """What the server starts from."""
+        part = self.shared_part()
+        return {} if part is None else part.state_dict()
+
+    def receive(self, turn: Turn) -> None:
+        """Take on a download: before each round's training, and before the final scoring."""
+        if (part := self.shared_part()) is not None:
+            copy_into(part, turn.download)
+
+    def send(self, turn: Turn) -> Tensors:
+        """What goes up after training: the change from the download, as it was decoded."""
+        part = self.shared_part()
+        return {} if part is None else {name: now - turn.download[name] for name, now in part.state_dict().items()}
+
+    def personalise(self, turn: Turn) -> None:
+        """Adapt to the client's data after the last download. Training never goes on from what this changes."""
+
     def fit(self, features: Features, y: Tensor) -> None:
         """Fit on held-out samples whatever the readouts need beyond training."""
 
@@ -47,7 +86,7 @@ class Method(nn.Module, ABC):
 
     def ignores_padding(self) -> bool:
         """Whether rows labelled -100 change nothing: so with plain cross-entropy, unless a layer mixes samples."""
-        plain = self.plain_cross_entropy and not self.recipe.own_losses
+        plain = self.skips_padding and not self.recipe.own_losses
         return plain and all(isinstance(model.extractor, PaperExtractor) for model in self.models().values())
 
     def models(self) -> dict[str, Classifier]:

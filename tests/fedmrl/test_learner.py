@@ -9,6 +9,7 @@ from fedmrl import codec
 from fedmrl.errors import Diverged, InputError
 from fedmrl.hardware import Hardware
 from fedmrl.learner import Learner, first_shared_model, score_alone
+from fedmrl.methods import FedAvg, FedMRL
 from fedmrl.recipes import RECIPES, VARIANTS, recipe_for
 from fedmrl.shared_model import Update
 from tests.synthetic import dataset
@@ -66,7 +67,7 @@ def test_a_stored_or_settled_learner_goes_on_with_the_same_bits(recipe):
 
 def test_under_edge_the_private_model_leaves_no_trace_in_the_upload():
     snapshot = first_shared_model(DATA.task, EDGE, 0).snapshot(EDGE)
-    kinds = [("tiny", "fedmrl"), ("cnn-1", "fedmrl"), ("tiny", "fedavg")]
+    kinds = [("tiny", FedMRL), ("cnn-1", FedMRL), ("tiny", FedAvg)]
     learners = [Learner("a", DATA.task, EDGE, model, 0, CPU, method) for model, method in kinds]
     assert len({learner.train(snapshot, DATA, 1, 9).payload for learner in learners}) == 1
 
