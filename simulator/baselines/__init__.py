@@ -1,0 +1,1 @@
+"""The methods that FedMRL is compared with, one in each file. `simulator/methods.py` lists them by name."""
