@@ -53,7 +53,10 @@ class Recipe(BaseModel):
     averaging: Literal["mean", "bounded", "trimmed"] = "mean"
     server_momentum: float = Field(0.0, ge=0, lt=1)
     orthogonal_step: float = Field(0.0, ge=0)
-    """Above 0, the server evens out the directions of each convolution's step, and makes it this many times as long."""
+    """Above 0, the server evens out the directions of each convolution's step, and makes it this many times as long.
+
+    The header's step is treated alike, with a length that also grows with the number of classes.
+    """
 
     @field_validator("shared")
     @classmethod
@@ -71,7 +74,7 @@ RECIPES = {
     "paper": Recipe(),
     "edge": Recipe(
         name="edge",
-        shared="stem32 res down80 res down112 res",
+        shared="stem32 res down64 res down128 res",
         d1=256,
         own_losses=True,
         distil=0.5,
@@ -86,8 +89,8 @@ RECIPES = {
         weight_decay=5e-4,
         clip=5.0,
         erase=0.0,
-        upload_bits=3,
-        download_bits=6,
+        upload_bits=4,
+        download_bits=5,
         averaging="bounded",
         server_momentum=0.5,
         orthogonal_step=4.0,

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from fedmrl import kernels
 
-
 _X86_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 _LARGE_MATRIX = 100_000
 
