@@ -1,15 +1,19 @@
 """Averaging rules: a round's changes in, one change out."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
 import numpy as np
 
-from fedmrl.tensors import Weights, is_statistic
+from fedmrl.screening import NORM_BOUND, Traits, capped_counts, sizes
+from fedmrl.tensors import GROUPS, Norms, Weights, flatten, floats, scaled, unflatten
 
-NORM_BOUND = 2.0
-WEIGHT_BOUND = 5.0
+TRIM = 0.2
+_LEAP = 4.0
+"""A median norm that is this many times last round's is the work of a faulty majority."""
+_BLOCK = 2**22
 
 
 @dataclass(frozen=True)
@@ -17,65 +21,83 @@ class Contribution:
     samples: int
     change: Callable[[], Weights]
     """Decodes on each call, so that a round of any size holds few changes in memory."""
+    traits: Callable[[], Traits]
 
-
-Norms = dict[str, float]
-"""By group of tensors. Trained weights and normalisation statistics differ in scale, so each has its own norm."""
 
 Rule = Callable[[Sequence[Contribution], Norms], tuple[Weights, Norms]]
-"""Also takes the usual norms of the round before, and returns this round's."""
+"""Also takes the usual norms of the round before, and returns this round's. An empty change means no step."""
 
 
 def mean(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weights, Norms]:
     """The mean, weighted by sample count."""
     total = sum(each.samples for each in contributions)
-    shares = [dict.fromkeys(_GROUPS, each.samples / total) for each in contributions]
+    shares = [dict.fromkeys(GROUPS, each.samples / total) for each in contributions]
     return _weighted_sum(contributions, shares), usual
 
 
 def bounded(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weights, Norms]:
-    """The weighted mean, after capping each sample count and each norm at a multiple of the round's median.
+    """The weighted mean, without reversed updates, and with each count and norm capped at a multiple of the median."""
+    kept, traits = _screened(contributions)
+    if not kept:
+        return {}, usual
+    counts, (factors, now) = capped_counts(traits), _bounds(traits, usual)
+    shares = _by_contribution({group: factor * counts / counts.sum() for group, factor in factors.items()})
+    return _weighted_sum(kept, shares), now
 
-    A client with more data takes more steps, so norms are compared after dividing by the root of the capped count.
+
+def trimmed(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weights, Norms]:
+    """Each weight's plain mean without the highest and the lowest fifth of its changes (Yin et al. 2018).
+
+    Updates are first screened and bounded, since a round can draw more faulty devices than it trims.
+    """
+    kept, traits = _screened(contributions)
+    if not kept:
+        return {}, usual
+    (factors, now), like = _bounds(traits, usual), kept[0].change()
+    cut, middle = max(int(TRIM * len(kept)), len(kept) > 2), flatten(like)
+    with tempfile.TemporaryFile() as spool:
+        for contribution, factor in zip(kept, _by_contribution(factors), strict=True):
+            spool.write(flatten(scaled(floats(contribution.change()), factor)).data)
+        spool.flush()
+        rows, width = np.memmap(spool, middle.dtype, "r", shape=(len(kept), len(middle))), _BLOCK // len(kept)
+        for start in range(0, len(middle), width):
+            ranked = np.sort(rows[:, start : start + width], axis=0)
+            middle[start : start + width] = ranked[cut : len(kept) - cut].mean(axis=0)
+    return unflatten(middle, like), now
+
+
+RULES: dict[str, Rule] = {"mean": mean, "bounded": bounded, "trimmed": trimmed}
+
+
+def _screened(contributions: Sequence[Contribution]) -> tuple[list[Contribution], list[Traits]]:
+    sound = [(each, traits) for each in contributions if not (traits := each.traits()).reversed]
+    return [each for each, _ in sound], [traits for _, traits in sound]
+
+
+def _bounds(traits: Sequence[Traits], usual: Norms) -> tuple[dict[str, np.ndarray], Norms]:
+    """What to shrink each update by, and this round's usual norms.
+
     Last round's median votes too, which bounds a client that is alone in its round or one of two.
     """
-    middle = median_low(each.samples for each in contributions)
-    counts = np.array([min(each.samples, WEIGHT_BOUND * middle) for each in contributions])
-    norms = [_norms(each.change()) for each in contributions]
     factors, now = {}, dict(usual)
-    for group in _GROUPS:
-        sizes = np.array([norm[group] for norm in norms]) / np.sqrt(np.maximum(counts / middle, 1))
-        votes = [size for size in (*sizes, usual.get(group, 0.0)) if size > 0]
-        limit = NORM_BOUND * median_low(votes or [1.0])
-        factors[group] = limit / np.maximum(sizes, limit) * counts / counts.sum()
-        if sizes.any():
-            now[group] = float(min(median_low(sizes[sizes > 0]), limit))
-    shares = [{group: float(factors[group][i]) for group in _GROUPS} for i in range(len(contributions))]
-    return _weighted_sum(contributions, shares), now
+    for group in GROUPS:
+        lengths, before = sizes(traits, group), usual.get(group, 0.0)
+        middle = median_low([length for length in (*lengths, before) if length > 0] or [1.0])
+        limit = NORM_BOUND * (before if middle > _LEAP * before > 0 else middle)
+        factors[group] = limit / np.maximum(lengths, limit)
+        if lengths.any():
+            now[group] = float(min(median_low(lengths[lengths > 0]), limit))
+    return factors, now
 
 
-RULES: dict[str, Rule] = {"mean": mean, "bounded": bounded}
-
-_GROUPS = ("weights", "statistics")
-
-
-def _group(name: str) -> str:
-    return "statistics" if is_statistic(name) else "weights"
-
-
-def _norms(change: Weights) -> Norms:
-    squares = dict.fromkeys(_GROUPS, 0.0)
-    for name in sorted(change):
-        if change[name].dtype.kind == "f":
-            squares[_group(name)] += float(np.square(change[name], dtype=np.float64).sum())
-    return {group: square**0.5 for group, square in squares.items()}
+def _by_contribution(factors: dict[str, np.ndarray]) -> list[Norms]:
+    return [dict(zip(factors, map(float, row), strict=True)) for row in zip(*factors.values(), strict=True)]
 
 
 def _weighted_sum(contributions: Sequence[Contribution], shares: Sequence[Norms]) -> Weights:
     total: Weights = {}
     for contribution, share in zip(contributions, shares, strict=True):
-        for name, array in contribution.change().items():
-            term = array * share[_group(name)]
+        for name, term in scaled(contribution.change(), share).items():
             if name in total:
                 total[name] += term
             else:

@@ -6,6 +6,7 @@ Huffman coded, which saves about one more bit a weight. Vectors and scalars are 
 
 import math
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 from safetensors import SafetensorError
@@ -20,12 +21,12 @@ _CODES, _STEPS = "__codes__", "__steps__"
 
 def encode(weights: Weights, bits: int = 32, rng: np.random.Generator | None = None) -> bytes:
     """With `rng`, rounding is stochastic and so unbiased. Without it, each value goes to its nearest multiple."""
-    rounded = {name: weights[name] for name in sorted(weights) if bits < 32 and weights[name].ndim > 1}
+    rounded = _to_round(weights, bits)
     arrays = {name: array for name, array in weights.items() if name not in rounded}
     if rounded:
         codes, steps = zip(*(_quantise(array, bits, rng) for array in rounded.values()), strict=True)
         huffman = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
-        arrays[_CODES] = np.frombuffer(huffman.compress(b"".join(codes)) + huffman.flush(), np.uint8)
+        arrays[_CODES] = np.frombuffer(huffman.compress(np.concatenate(codes).data) + huffman.flush(), np.uint8)
         arrays[_STEPS] = np.concatenate(steps)
     return pack(arrays, {name: array.shape for name, array in rounded.items()})
 
@@ -41,13 +42,25 @@ def decode(payload: bytes, max_weights: int = MAX_WEIGHTS) -> Weights:
     return arrays
 
 
-def _quantise(array: np.ndarray, bits: int, rng: np.random.Generator | None) -> tuple[bytes, np.ndarray]:
+def as_decoded(weights: Weights, bits: int) -> Weights:
+    """What `decode` makes of `encode(weights, bits)`, without the cost of the bytes."""
+    return weights | {
+        name: _multiply_out(*_quantise(array, bits, None), array.shape)
+        for name, array in _to_round(weights, bits).items()
+    }
+
+
+def _to_round(weights: Weights, bits: int) -> Weights:
+    return {name: weights[name] for name in sorted(weights) if bits < 32 and weights[name].ndim > 1}
+
+
+def _quantise(array: np.ndarray, bits: int, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
     largest = 2 ** (bits - 1) - 1
     rows = array.reshape(len(array), -1)
     steps = np.abs(rows).max(axis=1) / np.float32(largest)
     multiples = rows / np.where(steps > 0, steps, np.float32(1))[:, None]
     multiples += rng.random(rows.shape, np.float32) if rng else np.float32(0.5)
-    return np.floor(multiples).clip(-largest, largest).astype(np.int8).tobytes(), steps
+    return np.floor(multiples).clip(-largest, largest).astype(np.int8).ravel(), steps
 
 
 def _restore(deflated: np.ndarray, steps: np.ndarray, shapes: dict[str, list[int]], max_weights: int) -> Weights:
@@ -61,6 +74,10 @@ def _restore(deflated: np.ndarray, steps: np.ndarray, shapes: dict[str, list[int
     for name, shape in shapes.items():
         size, height = math.prod(shape), shape[0]
         with np.errstate(all="ignore"):
-            arrays[name] = (codes[:size].reshape(height, -1) * steps[:height].reshape(height, 1)).reshape(shape)
+            arrays[name] = _multiply_out(codes[:size], steps[:height], shape)
         codes, steps = codes[size:], steps[height:]
     return arrays
+
+
+def _multiply_out(codes: np.ndarray, steps: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    return (codes.reshape(shape[0], -1) * steps.reshape(shape[0], 1)).reshape(shape)

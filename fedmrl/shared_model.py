@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from fedmrl import codec
-from fedmrl.averaging import RULES, Contribution, Norms
+from fedmrl.averaging import RULES, Contribution
 from fedmrl.errors import BadUpdate
 from fedmrl.recipes import Recipe
+from fedmrl.screening import Traits
 from fedmrl.server_step import accelerated
-from fedmrl.tensors import Weights, pack, unpack
+from fedmrl.tensors import Norms, Weights, pack, unpack
 
 MAX_SAMPLES = 100_000_000
 MAX_CHANGE = 1e12
 """Far above any real change, and low enough that no sum of changes overflows float32."""
 
-_SMALLEST_VARIANCE = 1e-8
 _VELOCITY = "velocity:"
 
 
@@ -29,6 +29,10 @@ class Update:
     name: str
     samples: int
     payload: bytes | Path
+
+    @property
+    def size(self) -> int:
+        return self.payload.stat().st_size if isinstance(self.payload, Path) else len(self.payload)
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ class SharedModel:
         """What clients download."""
         return codec.encode(self.weights, recipe.download_bits)
 
-    def check(self, update: Update) -> None:
-        """Raise `BadUpdate` unless `advance` can use `update`."""
+    def check(self, update: Update) -> Weights:
+        """The decoded change. Raises `BadUpdate` unless `advance` can use it."""
         if not 0 < update.samples <= MAX_SAMPLES:
             raise BadUpdate(f"a count of {update.samples} samples is not between 1 and {MAX_SAMPLES:,}")
         change = self._decode(update)
@@ -64,6 +68,7 @@ class SharedModel:
                 raise BadUpdate(f"{name} is {array.dtype} {array.shape}, not {weight.dtype} {weight.shape}")
             if not -MAX_CHANGE < array.min() <= array.max() < MAX_CHANGE:
                 raise BadUpdate(f"{name} holds values that are huge or not finite")
+        return change
 
     def advance(self, updates: Sequence[Update], recipe: Recipe) -> "SharedModel":
         """The model after a round. Updates are folded in name order, so their order of arrival changes no bit."""
@@ -71,16 +76,30 @@ class SharedModel:
             return self
         ordered = sorted(updates, key=lambda update: update.name)
         change_of = lru_cache(maxsize=16)(lambda position: self._change(ordered[position]))
-        contributions = [Contribution(update.samples, partial(change_of, i)) for i, update in enumerate(ordered)]
-        change, usual_norms = RULES[recipe.averaging](contributions, self.usual_norms)
+        base = cache(partial(codec.as_decoded, self.weights, recipe.download_bits))
 
+        def traits_of(position: int) -> Traits:
+            return Traits.of(change_of(position), ordered[position].samples, base())
+
+        contributions = [
+            Contribution(update.samples, partial(change_of, i), partial(traits_of, i))
+            for i, update in enumerate(ordered)
+        ]
+        change, usual_norms = RULES[recipe.averaging](contributions, self.usual_norms)
+        return self.stepped(change, usual_norms, recipe) if change else self
+
+    def stepped(self, change: Weights, usual_norms: Norms, recipe: Recipe) -> "SharedModel":
+        """The model after the server's optimiser has taken in a round's averaged change."""
         steps, velocity = accelerated(change, self.velocity, recipe)
+        return SharedModel(self.moved(steps), velocity, usual_norms)
+
+    def moved(self, steps: Weights, smallest_variance: float = 1e-8) -> Weights:
         weights = {}
         for name, weight in self.weights.items():
             weights[name] = np.asarray(weight + steps[name], weight.dtype)
             if name.endswith(".running_var"):
-                weights[name] = np.maximum(weights[name], _SMALLEST_VARIANCE)
-        return SharedModel(weights, velocity, usual_norms)
+                weights[name] = np.maximum(weights[name], smallest_variance)
+        return weights
 
     def with_classes(self, count: int) -> "SharedModel":
         """The same model with zero rows in its header for classes that were appended."""

@@ -8,6 +8,7 @@ from fedmrl.shared_model import SharedModel, Update
 
 PAPER = RECIPES["paper"]
 BOUNDED = recipe_for("paper", averaging="bounded")
+TRIMMED = recipe_for("paper", averaging="trimmed")
 
 
 def update(name, samples, **change):
@@ -93,3 +94,30 @@ def test_batch_norm_statistics_are_averaged_plainly_and_variances_stay_positive(
 def test_a_bad_update_is_refused_with_the_cause(bad, cause):
     with pytest.raises(BadUpdate, match=cause):
         model(0, 0).check(bad)
+
+
+def test_a_faulty_majority_in_one_round_is_held_to_the_round_before():
+    before = model(0, 0).advance([update(f"d{i}", 100, w=[1, 0]) for i in range(5)], BOUNDED)
+    updates = [update("honest", 100, w=[1, 0]), *(update(f"x{i}", 100, w=[0, 1000]) for i in range(4))]
+    assert before.advance(updates, BOUNDED).weights["w"] == pytest.approx([1 + 1 / 5, 4 * 2 / 5])
+
+
+def test_the_trimmed_mean_leaves_out_each_weights_extremes_whatever_the_counts():
+    changes = [[1.0, -1.0], [0.2, 1.0], [0.4, 0.9], [0.6, 0.5], [-1.0, 0.7]]
+    updates = [update(f"d{i}", 10 + i, w=change) for i, change in enumerate(changes)]
+    assert model(0, 0).advance(updates, TRIMMED).weights["w"] == pytest.approx([0.4, 0.7])
+
+
+def test_the_trimmed_mean_bounds_what_it_cannot_trim():
+    updates = [update(f"d{i}", 10, w=[1000 if i < 2 else 1]) for i in range(5)]
+    assert model(0).advance(updates, TRIMMED).weights["w"] == pytest.approx([(2 + 1 + 1) / 3])
+
+
+@pytest.mark.parametrize("recipe", [BOUNDED, TRIMMED])
+@pytest.mark.parametrize(("bias", "expected"), [({}, 0.9), ({"conv.bias": np.zeros(4, np.float32)}, 1.0)])
+def test_an_update_that_lengthens_normalised_filters_is_left_out(recipe, bias, expected):
+    filters = np.ones((4, 4, 3, 3), np.float32)
+    start = SharedModel({"conv.weight": filters} | bias)
+    honest, flipped = (update(str(sign), 10, **{"conv.weight": sign * 0.1 * filters}, **bias) for sign in (-1, 1))
+    assert start.advance([honest, flipped], recipe).weights["conv.weight"] == pytest.approx(expected * filters)
+    assert (start.advance([flipped], recipe) is start) == (not bias)
