@@ -19,6 +19,7 @@ from aggregator.settings import Settings, change_settings, read_settings
 from aggregator.store import DATABASE, Member, Store
 from fedmrl.errors import InputError
 from fedmrl.files import make_folder, write_atomic
+from fedmrl.privacy import plan_budget
 from fedmrl.wire.access import BrokerAccess, Login
 from fedmrl.wire.envelope import public_key
 from fedmrl.wire.invitation import Invitation
@@ -56,15 +57,8 @@ class Federation:
         self._settings_file = self.folder / SETTINGS
         self._settings, self._settings_seen = read_settings(self._settings_file), self._settings_stamp()
         self.store = Store.open(self.folder)
-        head = self.store.head()
-        self.id = head.id
-        fixed = {"recipe": head.charter.recipe.name, "seed": head.charter.seed}
-        for key, value in (head.charter.recipe.model_dump(include={"epochs", "batch_size", "lr"}) | fixed).items():
-            if getattr(self._settings, key) not in (None, value):
-                raise InputError(
-                    f"{self._settings_file}: {key} is {getattr(self._settings, key)!r}, but this federation was made "
-                    f"with {value!r}. Set it back, or make a new federation."
-                )
+        self.id = self.store.head().id
+        self._agreeing(self._settings, str(self._settings_file))
 
     def __enter__(self) -> "Federation":
         return self
@@ -78,7 +72,7 @@ class Federation:
         if self._settings_seen != (stamp := self._settings_stamp()):
             self._settings_seen = stamp
             try:
-                self._settings = read_settings(self._settings_file)
+                self._settings = self._agreeing(read_settings(self._settings_file), str(self._settings_file))
             except InputError as error:
                 log.warning("%s The earlier settings stay in force.", error)
         return self._settings
@@ -86,7 +80,7 @@ class Federation:
     def settings_with(self, changes: dict[str, Any]) -> Settings:
         """What `change` would make of the settings. A change to None is no change."""
         given = {key: value for key, value in changes.items() if value is not None}
-        settings = Settings.checked(self.settings.model_dump() | given, "options")
+        settings = self._agreeing(Settings.checked(self.settings.model_dump() | given, "options"), "options")
         if "rounds" in given and settings.rounds < (finished := self.store.head().finished):
             raise InputError(
                 f"{self.folder}: {finished} rounds are finished, so it cannot end after {settings.rounds}. "
@@ -102,7 +96,24 @@ class Federation:
     def extend(self, rounds: int) -> None:
         """Plan this many more rounds."""
         with self.store.transaction():
-            self._write_settings({"rounds": max(self.settings.rounds, self.store.head().finished) + rounds})
+            head = self.store.head()
+            planned = max(self.settings.rounds, head.finished) + rounds
+            if head.sealed and (last := head.last_round(planned)) < planned:
+                raise InputError(f"The privacy budget is used up after round {last}, so there can be no more rounds.")
+            self._write_settings({"rounds": planned})
+
+    def adopt_settings(self) -> Settings:
+        """The settings to serve by. Until a device has joined, the charter and the privacy budget follow them."""
+        settings = self.settings
+        if not self.store.head().sealed:
+            defences = settings.defences
+            budget = plan_budget(defences, settings.participation, settings.rounds) if defences.epsilon else None
+            with self.store.transaction():
+                head = self.store.head()
+                if (head.charter.defences, head.budget) != (defences, budget):
+                    self.store.set_charter(head.charter.model_copy(update={"defences": defences}))
+                    self.store.set_budget(budget)
+        return self._agreeing(settings, str(self._settings_file))
 
     def pause(self) -> None:
         """The open round may finish, and no new one opens."""
@@ -166,19 +177,23 @@ class Federation:
         announced = self._announced()
         head, rounds, settings = self.store.head(), self.store.rounds(last=1), self.settings
         census = self.store.census(serving=announced is not None)
+        population = sum(count for state, count, _, _ in census if state not in ("revoked", "expired"))
         return Status(
             **(announced or Activity(doing="not being served")).model_dump(include=set(Activity.model_fields)),
             federation=self.id,
             serving=announced is not None,
             paused=head.paused,
             round=head.finished,
-            rounds=settings.rounds,
+            rounds=head.last_round(settings.rounds) if head.sealed else settings.rounds,
             earliest_round=self.store.earliest_round(),
             accuracy=rounds[0].accuracy if rounds else None,
             bytes_up=sum(up for _, _, up, _ in census),
             bytes_down=sum(down for _, _, _, down in census),
             broker=settings.address.url,
             recipe=head.charter.recipe.name,
+            averaging=settings.averaged(head.charter.recipe).averaging,
+            defences=settings.defences,
+            privacy=head.budget and head.budget.spending(head.finished + head.undone, population),
             task=head.charter.task,
             states={state: count for state, count, _, _ in census},
         )
@@ -228,6 +243,21 @@ class Federation:
             certificate=self._read(Path(own)) if own else None,
         )
         return self._access(login)
+
+    def _agreeing(self, settings: Settings, where: str) -> Settings:
+        """The settings, unless they contradict what `init` has fixed or what devices have joined under."""
+        head = self.store.head()
+        recipe = head.charter.recipe
+        fixed: dict[str, Any] = {"recipe": recipe.name, "seed": head.charter.seed}
+        fixed |= {key: getattr(recipe, key) for key in ("epochs", "batch_size", "lr") if getattr(settings, key)}
+        promised = head.charter.defences.model_dump() | ({"participation": head.budget.rate} if head.budget else {})
+        for key, value in (fixed | (promised if head.sealed else {})).items():
+            if (wanted := getattr(settings, key)) != value:
+                since = "this federation was made with" if key in fixed else "devices have joined under"
+                raise InputError(
+                    f"{where}: {key} is {wanted!r}, but {since} {value!r}. Set it back, or make a new federation."
+                )
+        return settings
 
     def _access(self, login: Login) -> BrokerAccess:
         settings = self.settings

@@ -33,7 +33,7 @@ def init(folder: Path | str, task: TaskSpec, *, model: SharedModel | None = None
     if chosen.address.host.endswith(".amazonaws.com"):
         limits = {"broker_messages_per_second": 100, "broker_bytes_per_second": 512 * 1024}
         chosen = Settings.checked(limits | given, "options")
-    charter = Charter(task=task, recipe=chosen.training_recipe(), seed=chosen.seed)
+    charter = Charter(task=task, recipe=chosen.training_recipe(), seed=chosen.seed, defences=chosen.defences)
     if model is None:
         from fedmrl.learner import first_shared_model  # Loads torch, which nothing else in this package needs.
 

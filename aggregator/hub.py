@@ -9,18 +9,20 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from aggregator.book import RoundBook
+from aggregator.book import Folded, FollowUp, PrivateBook, RoundBook, SecureBook
 from aggregator.federation import Federation
+from aggregator.receipts import Receipts
 from aggregator.records import Activity, DeviceState, OpenRound
 from aggregator.roster import Roster
 from aggregator.rounds import Close, Coordinator, Plan
 from aggregator.sessions import Sessions
 from aggregator.uploads import Uploads
 from fedmrl.errors import BadUpdate
+from fedmrl.secure.protocol import Abandoned
 from fedmrl.shared_model import SharedModel
 from fedmrl.wire.chunks import Payload
 from fedmrl.wire.envelope import Dropped
-from fedmrl.wire.messages import AGGREGATOR, Assignment, Body, Chunk, Offer, Orders, Report, Want
+from fedmrl.wire.messages import AGGREGATOR, Assignment, Body, Chunk, Offer, Orders, Receipt, Report, Want
 from fedmrl.wire.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,8 @@ class Hub:
         self.broker_connected = False
         self.dropped: Counter[str] = Counter()
         self._federation, self._store = federation, federation.store
-        self._settings, self._head = federation.settings, self._store.head()
+        self._receipts = Receipts(federation.signing_key())
+        self._settings, self._head = federation.adopt_settings(), self._store.head()
         self._roster = Roster()
         self._outbox = Outbox(federation.id, AGGREGATOR, federation.signing_key())
         self._sessions = Sessions(federation.id, self._outbox, self._store.register, self._roster.blame)
@@ -103,6 +106,8 @@ class Hub:
 
     def _on_report(self, name: str, report: Report, now: float) -> None:
         self._roster.reported(name, report, now, self._heartbeat())
+        if report.receipt:
+            self._on_receipt(report.receipt)
         if report.leaving:
             self.rounds.leave(name)
             self._forget(name)
@@ -112,6 +117,12 @@ class Hub:
             log.log(logging.INFO if len(self.rounds.online) < 20 else logging.DEBUG, "%s is online.", name)
             self.rounds.arrive(name)
         self._instruct(name, dismissed=report.leaving)
+
+    def _on_receipt(self, receipt: Receipt) -> None:
+        if receipt.published > self._published and self._receipts.is_genuine(receipt):
+            log.warning("%d rounds have spent privacy budget, more than this folder knew of.", receipt.published)
+            self._store.count_published(receipt.published)
+            self._follow_store(own_change=True)
 
     def _on_want(self, name: str, want: Want) -> None:
         for chunk, data in self._charter.chunks(want):
@@ -124,7 +135,7 @@ class Hub:
     def _on_chunk(self, name: str, chunk: Chunk, data: memoryview, now: float) -> None:
         try:
             if content := self._uploads.receive(name, chunk, data, now):
-                self._book.check(name, content)
+                self._book.take(name, content)
                 self.rounds.deliver(name, now)
                 self._roster.delivered(name, self._book.offers[name])
             elif want := self._uploads.more(name, now):
@@ -167,6 +178,7 @@ class Hub:
             final=self._book.snapshot.manifest if self.rounds.done else None,
             rejection=self._book.rejections.get(name),
             dismissed=dismissed,
+            receipt=self._receipts.issue(self._published) if self._head.budget else None,
         )
         self._send(name, orders)
 
@@ -174,8 +186,8 @@ class Hub:
         attempt, book = self.rounds.attempt, self._book
         if not attempt or name not in attempt.selected:
             return None
-        work = self.rounds.work.get(name, 1.0)
-        return Assignment(round=book.number, attempt=attempt.number, base=book.snapshot.manifest, work=work)
+        work, turn = self.rounds.work.get(name, 1.0), book.turn(name, self.rounds.wants(name))
+        return Assignment(round=book.number, attempt=attempt.number, base=book.snapshot.manifest, work=work, turn=turn)
 
     def _tell(self, names: Iterable[str]) -> None:
         for name in sorted(self._roster.contacts.keys() & names):
@@ -187,10 +199,27 @@ class Hub:
 
     # Rounds
 
+    @property
+    def _published(self) -> int:
+        return self.rounds.finished + self._head.undone
+
     def _close(self, names: list[str], now: float) -> None:
-        model = self._book.fold(names, self._uploads.file)
-        done = self._book.record(names, self.rounds.involved, now - self.rounds.opened_at)
-        keep = self._settings.keep_models
+        try:
+            folded = self._book.fold(names, self.rounds.members)
+        except Abandoned as reason:
+            log.warning("Round %d abandoned its secure sum: %s.", self._book.number, reason)
+            self._uploads.clear()
+            self.rounds.abandon(str(reason), now)
+            return
+        if isinstance(folded, FollowUp):
+            self._uploads.clear()
+            self._tell(self.rounds.follow_up(folded.names, folded.quorum, now).names)
+        else:
+            self._publish(folded, now)
+
+    def _publish(self, folded: Folded, now: float) -> None:
+        done = self._book.record(folded, self.rounds.involved, now - self.rounds.opened_at)
+        model, names, keep = folded.model, folded.contributors, self._settings.keep_models
         if not self._store.finish_round(done, model.to_bytes(), epoch=self._head.epoch, contributors=names, keep=keep):
             self._follow_store()
             return
@@ -198,7 +227,7 @@ class Hub:
         outcome = f"{done.updates} of {done.selected} updates in {done.seconds:.1f} s{score}"
         log.info("Round %d of %d: %s.", done.round, self.rounds.plan.rounds, outcome)
         for name in names:
-            self._roster.edit(name).updates += 1
+            self._roster.counted(name, folded.standing_out.get(name))
         overtaken = self._go_on_from(done.round, model)
         self._tell(self._roster.contacts if self.rounds.done else overtaken)
 
@@ -212,15 +241,21 @@ class Hub:
 
     def _go_on_from(self, finished: int, model: SharedModel) -> frozenset[str]:
         """Returns the devices that were still at work."""
-        self._book = RoundBook(finished + 1, model, self._head.charter.recipe)
+        charter, budget = self._head.charter, self._head.budget
+        material = (finished + 1, model, self._settings.averaged(charter.recipe), self._uploads.file)
+        self._book: RoundBook
+        if charter.defences.secure:
+            self._book = SecureBook(*material, charter.defences.minimum)
+        else:
+            self._book = PrivateBook(*material, budget) if budget else RoundBook(*material)
         self._uploads.clear()
         self._outbox.drop_chunks()
         return self.rounds.move_to(finished).names
 
     # What the operator does
 
-    def _follow_store(self) -> None:
-        if self._version == (version := self._store.version()):
+    def _follow_store(self, *, own_change: bool = False) -> None:
+        if self._version == (version := self._store.version()) and not own_change:
             return
         self._version, epoch, self._head = version, self._head.epoch, self._store.head()
         members = self._store.members()
@@ -243,11 +278,15 @@ class Hub:
             self._tell(self._roster.contacts)
 
     def _plan(self) -> Plan:
+        head, last = self._head, self._head.last_round(self._settings.rounds)
         return Plan(
-            **self._settings.model_dump(include={"rounds", "min_clients", "participation", "deadline", "quorum"}),
+            **self._settings.model_dump(include={"min_clients", "participation", "deadline", "quorum"}),
+            rounds=last,
             gathering=3 * self._heartbeat(),
-            seed=self._head.charter.seed,
-            paused=self._head.paused,
+            seed=head.charter.seed,
+            paused=head.paused,
+            defences=head.charter.defences,
+            budget_ends_it=head.last_round(last + 1) == last,
         )
 
     def _heartbeat(self) -> float:
@@ -258,9 +297,10 @@ class Hub:
         if (stalled := now - self._sweep_at) > _STALL_SECONDS:
             self._roster.excuse(stalled)
         self._sweep_at = now + _SWEEP_SECONDS
-        if self._settings != (settings := self._federation.settings):
-            self._settings = settings
-            self._replan()
+        if self._settings != self._federation.settings:
+            self._settings = self._federation.adopt_settings()
+            self._book.recipe = self._settings.averaged(self._head.charter.recipe)
+            self._follow_store(own_change=True)
         for name in self._roster.silent(now):
             log.info("%s has gone silent.", name)
             self.rounds.fall_silent(name)

@@ -24,6 +24,7 @@ class _FederationCollector(Collector):
             ("broker_connected", "1 while the aggregator is connected to its broker.", status.broker_connected),
             ("awaited_devices", "Devices that the open round waits for.", awaited),
             ("accuracy_percent", "Mean validation accuracy in the last round.", status.accuracy),
+            ("epsilon_spent", "What is spent of the privacy budget.", status.privacy and status.privacy.epsilon),
             ("round_duration_seconds", "How long the last round took.", last[0].seconds if last else None),
             ("round_closed_timestamp_seconds", "When the last round closed.", last[0].closed_at if last else None),
         ]:

@@ -4,6 +4,8 @@ from enum import Enum
 
 from pydantic import BaseModel, ConfigDict
 
+from fedmrl.defences import Defences
+from fedmrl.privacy import Spending
 from fedmrl.task import TaskSpec
 
 
@@ -40,6 +42,10 @@ class Device(Record):
     """The share of a full round's training that it is given. Slow devices get less."""
     bytes_up: int = 0
     bytes_down: int = 0
+    strikes: int = 0
+    """One up for each update that was unlike the rest of its round, to at most five, and one down for each other."""
+    stands_out: str | None = None
+    """From three strikes until none is left, how: `oversized`, `reversed` or `contrary`."""
     error: str | None = None
     error_at: float | None = None
     exported: str | None = None
@@ -52,7 +58,8 @@ class Round(Record):
     seconds: float = 0
     selected: int = 0
     updates: int = 0
-    samples: int = 0
+    samples: int | None = 0
+    """Unknown after a secure sum."""
     accuracy: float | None = None
     """The mean validation score of the devices that delivered, right after their training."""
     loss: float | None = None
@@ -94,5 +101,9 @@ class Status(Activity):
     bytes_down: int
     broker: str
     recipe: str
+    averaging: str
+    defences: Defences
+    privacy: Spending | None
+    """Under `epsilon`, once `serve` has started."""
     task: TaskSpec
     states: dict[DeviceState, int]

@@ -10,6 +10,8 @@ from fedmrl.wire.messages import MISSED_HEARTBEATS, Offer, Report, printable
 
 log = logging.getLogger(__name__)
 
+_STRIKES_TO_MARK, _MOST_STRIKES = 3, 5
+
 
 @dataclass
 class _Contact:
@@ -48,6 +50,18 @@ class Roster:
         device = self.edit(name)
         device.score, device.samples = offer.accuracy, offer.samples
         device.bytes_up += offer.update.size
+
+    def counted(self, name: str, oddity: str | None) -> None:
+        """Its update was in a round, and may have stood out there."""
+        device = self.edit(name)
+        device.updates += 1
+        device.strikes = min(device.strikes + 1, _MOST_STRIKES) if oddity else max(device.strikes - 1, 0)
+        if oddity and device.strikes >= _STRIKES_TO_MARK:
+            if not device.stands_out:
+                log.warning("%s stands out round after round: its updates are %s.", name, oddity)
+            device.stands_out = oddity
+        elif not device.strikes:
+            device.stands_out = None
 
     def blame(self, name: str, error: str) -> None:
         """The error stays on the device's record until another replaces it."""

@@ -3,11 +3,18 @@
 A round has one base model and one or more attempts. An attempt that cannot close the round is followed by a fresh
 selection, and the updates already delivered keep counting. So no set of dead or stuck devices can hold a round open
 while enough others are online.
+
+A secure sum follows up on an attempt with its further steps. Under differential privacy there is one attempt, which
+closes the round however few deliver: waiting for enough devices would make one device's absence show.
 """
 
 import math
+import os
 from dataclasses import dataclass, field
 
+from fedmrl.defences import Defences
+from fedmrl.privacy import Entropy, sample
+from fedmrl.secure.protocol import MOST_MEMBERS
 from fedmrl.seeds import derive
 from fedmrl.selection import select
 
@@ -28,6 +35,8 @@ class Plan:
     """How long the first round after a start or an outage waits for invited devices that are not yet online."""
     seed: int
     paused: bool = False
+    defences: Defences = field(default_factory=Defences)
+    budget_ends_it: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Tell:
 
 @dataclass(frozen=True)
 class Close:
-    """Fold these devices' updates into the model, then call `move_to`."""
+    """Fold these devices' updates into the model, then call `move_to`. Or `follow_up`, or `abandon`."""
 
     names: list[str]
 
@@ -52,17 +61,20 @@ class Attempt:
     quorum: int
     awaited: set[str]
     failed: set[str] = field(default_factory=set)
+    follows: int = 0
+    """For a follow-up, how many devices the attempt involved at first."""
+    abandoned: str | None = None
 
 
 class Coordinator:
-    def __init__(self, plan: Plan, finished: int) -> None:
-        self.plan, self.finished = plan, finished
+    def __init__(self, plan: Plan, finished: int, entropy: Entropy = os.urandom) -> None:
+        self.plan, self.finished, self._entropy = plan, finished, entropy
         self.attempt: Attempt | None = None
         self.opened_at = 0.0
         self.delivered: set[str] = set()
         self.online: set[str] = set()
         self.work: dict[str, float] = {}
-        self._members: set[str] = set()
+        self.members: set[str] = set()
         self._gathered_at: float | None = None
 
     @property
@@ -72,14 +84,14 @@ class Coordinator:
     @property
     def involved(self) -> int:
         """How many devices the open round has selected, or has an update from."""
-        return len(self.delivered.union(self.attempt.selected if self.attempt else ()))
+        return (self.attempt.follows or len(self.delivered | self.attempt.selected)) if self.attempt else 0
 
     def set_members(self, names: set[str]) -> None:
         """Whoever is no longer a member leaves at once, with any update that is not folded in yet."""
-        for name in self._members - names:
+        for name in self.members - names:
             self.leave(name)
             self.delivered.discard(name)
-        self._members = names
+        self.members = names
 
     def gather(self) -> None:
         """The broker is back, and devices will return one by one. The next round is not just for the first few."""
@@ -102,13 +114,13 @@ class Coordinator:
     def wants(self, name: str) -> bool:
         """Whether an update from this device would count now."""
         asked = self.attempt is not None and name in self.attempt.selected and name not in self.attempt.failed
-        return asked and name in self._members and name not in self.delivered
+        return asked and name in self.members and name not in self.delivered
 
     def deliver(self, name: str, now: float) -> None:
         if self.attempt and self.wants(name):
             self.attempt.awaited.discard(name)
             self.delivered.add(name)
-            if self.attempt.number == 1:
+            if self.attempt.number == 1 and not self.attempt.follows:
                 taken = (now - self.attempt.began) / self.plan.deadline
                 self._scale_work(name, _AIM / max(taken, _AIM / 2))
 
@@ -123,20 +135,40 @@ class Coordinator:
         self.finished, self.attempt, self.delivered = finished, None, set()
         return Tell(abandoned)
 
+    def follow_up(self, names: list[str], quorum: int, now: float) -> Tell:
+        """Ask these devices for one more answer. The round closes again when they have given it, or cannot."""
+        assert self.attempt
+        chosen = frozenset(names)
+        self.attempt = Attempt(self.attempt.number, now, chosen, quorum, set(names), follows=self.involved)
+        self.delivered = set()
+        return Tell(chosen)
+
+    def abandon(self, reason: str, now: float) -> None:
+        """All that was delivered is void. After a rest, the round is tried again."""
+        assert self.attempt
+        self.attempt = Attempt(self.attempt.number, now, frozenset(), self.attempt.quorum, set(), abandoned=reason)
+        self.delivered = set()
+
     def step(self, now: float) -> Tell | Close | None:
         if (attempt := self.attempt) is None:
             return self._select(now) if self._may_open(now) else None
         waited = now - attempt.began
+        if attempt.follows:
+            enough = len(self.delivered) >= attempt.quorum and attempt.awaited.isdisjoint(self.online)
+            over = enough or not attempt.awaited or waited >= self.plan.deadline
+            return Close(sorted(self.delivered)) if over else None
         if attempt.awaited and waited < self.plan.deadline:
             return None
         for name in attempt.awaited & self.online:
             self._scale_work(name, 0.5)
-        everyone_answered = not attempt.awaited and attempt.selected & self._members <= self.delivered | attempt.failed
+        everyone_answered = not attempt.awaited and attempt.selected & self.members <= self.delivered | attempt.failed
         attempt.awaited.clear()
-        if len(self.delivered) >= (1 if everyone_answered else attempt.quorum):
-            return Close(sorted(self.delivered))
         rested = waited >= min(self.plan.deadline, RETRY_SECONDS)
-        if rested and not self.plan.paused and len(self.online | self.delivered) >= self.plan.min_clients:
+        if self.plan.defences.epsilon:  # The rest leaves the operator time to pause a fleet in which all fail.
+            return Close(sorted(self.delivered)) if self.delivered or not attempt.failed or rested else None
+        if len(self.delivered) >= (self.plan.defences.minimum if everyone_answered else attempt.quorum):
+            return Close(sorted(self.delivered))
+        if rested and not self.plan.paused and len(self.online | self.delivered) >= self._needed():
             return self._select(now)
         return None
 
@@ -144,41 +176,57 @@ class Coordinator:
         """What happens next, or what it waits for."""
         number, attempt = self.finished + 1, self.attempt
         if self.done:
-            return f"all {self.finished} rounds are finished; handing out the final model"
+            spent = ", and the privacy budget is used up" if self.plan.budget_ends_it else ""
+            return f"all {self.finished} rounds are finished{spent}; handing out the final model"
         if attempt and attempt.awaited:
-            return f"round {number} waits for {_some(attempt.awaited)}"
+            return f"round {number}{' is summing, and' if attempt.follows else ''} waits for {_some(attempt.awaited)}"
         if self.plan.paused:
             return "paused"
-        if (present := len(self.online | self.delivered)) < self.plan.min_clients:
-            return f"round {number} needs {self.plan.min_clients} devices online and has {present}"
+        if (present := len(self.online | self.delivered)) < self._needed():
+            return f"round {number} needs {self._needed()} devices online and has {present}"
+        if attempt and attempt.abandoned:
+            return f"round {number} abandoned its secure sum ({attempt.abandoned}); will retry"
         if attempt:
             failures = f" ({_some(attempt.failed)} failed)" if attempt.failed else ""
             return f"round {number} has {len(self.delivered)} of {attempt.quorum} needed updates{failures}; will retry"
-        return f"round {number} gives {_some(self._members - self.online)} a moment to connect"
+        return f"round {number} gives {_some(self.members - self.online)} a moment to connect"
+
+    def _needed(self) -> int:
+        """How many must be online. A private round spends budget whoever is there, so it asks for its quorum first."""
+        private = self._quorum_of(len(self.members)) if self.plan.defences.epsilon else 0
+        return max(self.plan.min_clients, self.plan.defences.minimum, private)
+
+    def _quorum_of(self, devices: int) -> int:
+        return max(self.plan.defences.minimum, math.ceil(self.plan.quorum * devices - 1e-9))
 
     def _may_open(self, now: float) -> bool:
-        if self.done or self.plan.paused or len(self.online) < self.plan.min_clients:
+        if self.done or self.plan.paused or len(self.online) < self._needed():
             return False
         if self._gathered_at is None:
             self._gathered_at = now + self.plan.gathering
-        if len(self.online) == len(self._members):
+        if len(self.online) == len(self.members):
             self._gathered_at = now
         return now >= self._gathered_at
 
     def _select(self, now: float) -> Tell:
         earlier = self.attempt
         number = earlier.number + 1 if earlier else 1
-        seed = derive(self.plan.seed, "attempt", number) if earlier else self.plan.seed
-        chosen = frozenset(
-            select(sorted(self.online | self.delivered), self.plan.participation, seed, self.finished + 1)
-        )
+        chosen = frozenset(self._choose(number))
         if not earlier:
             self.opened_at = now
-        quorum = max(1, math.ceil(self.plan.quorum * len(chosen) - 1e-9))
+        quorum = 0 if self.plan.defences.epsilon else self._quorum_of(len(chosen))
         # A slow device from the last attempt may still deliver, though nobody waits for it.
         stragglers = earlier.selected - earlier.failed if earlier else frozenset()
         self.attempt = Attempt(number, now, chosen | (stragglers & self.online), quorum, set(chosen - self.delivered))
         return Tell(chosen)
+
+    def _choose(self, attempt: int) -> list[str]:
+        plan, present = self.plan, self.online | self.delivered
+        if plan.defences.epsilon:
+            return sample(present, plan.participation, self._entropy)
+        share = min(plan.participation, MOST_MEMBERS / len(present)) if plan.defences.secure else plan.participation
+        seed = derive(plan.seed, "attempt", attempt) if attempt > 1 else plan.seed
+        return select(present, share, seed, self.finished + 1, plan.defences.minimum)
 
     def _scale_work(self, name: str, factor: float) -> None:
         self.work[name] = min(1.0, max(LEAST_WORK, self.work.get(name, 1.0) * factor))

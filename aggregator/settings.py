@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 from tomlkit.exceptions import TOMLKitError
 
+from fedmrl.defences import Defences
 from fedmrl.errors import InputError, invalid
 from fedmrl.files import write_atomic
 from fedmrl.recipes import DEFAULT_RECIPE, Recipe, recipe_for
@@ -19,9 +20,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Host = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
+class Settings(Defences):
     format: Literal[1] = 1
     """The version of this folder's layout."""
 
@@ -35,6 +34,8 @@ class Settings(BaseModel):
     """Seconds that a round waits for the devices it selected."""
     quorum: float = Field(0.5, gt=0, le=1)
     """The share of them that must have delivered for the round to close on its deadline."""
+    averaging: Literal["mean", "bounded", "trimmed"] | None = Field(None, examples=["bounded"])
+    """How updates are combined: "mean", "bounded" or "trimmed". Without it, as the recipe says."""
     heartbeat: float = Field(5.0, ge=0.1, le=3600)
     """Seconds between a device's reports. A large fleet or a limited broker lengthens it."""
     keep_models: int = Field(20, ge=1)
@@ -65,7 +66,7 @@ class Settings(BaseModel):
     broker_bytes_per_second: float = Field(0, ge=0)
 
     recipe: str = DEFAULT_RECIPE
-    """How devices train. This and all below is fixed by `init`."""
+    """How devices train. This and the next few are fixed by `init`."""
     seed: int = Field(0, ge=0, lt=2**63)
     epochs: int | None = None
     batch_size: int | None = None
@@ -87,6 +88,14 @@ class Settings(BaseModel):
         """Whether the broker and its clients know each other by the federation's own certificates."""
         return not self.broker or (self.address.tls and self.broker_ca == "federation")
 
+    @property
+    def defences(self) -> Defences:
+        return Defences(**self.model_dump(include=set(Defences.model_fields)))
+
+    def averaged(self, recipe: Recipe) -> Recipe:
+        """The recipe as the aggregator follows it."""
+        return self.defences.fit(recipe.model_copy(update={"averaging": self.averaging or recipe.averaging}))
+
     def training_recipe(self) -> Recipe:
         return recipe_for(self.recipe, epochs=self.epochs, batch_size=self.batch_size, lr=self.lr)
 
@@ -99,19 +108,25 @@ class Settings(BaseModel):
             settings = cls(**values)
         except ValidationError as error:
             raise invalid(where, error) from None
+        settings.averaged(settings.training_recipe())
         if settings.broker:
             Address.parse(settings.broker)
         return settings
 
     def to_toml(self) -> str:
-        document = tomlkit.document()
-        for key, value in self.model_dump(exclude_none=True).items():
-            if description := type(self).model_fields[key].description:
+        document, fields = tomlkit.document(), type(self).model_fields
+        for key in sorted(fields, key=Defences.model_fields.__contains__):
+            value, field = getattr(self, key), fields[key]
+            if description := field.description:
                 if document:
                     document.add(tomlkit.nl())
-                for line in textwrap.wrap(description, 98):
+                fixed = " Fixed once a device has joined." if key in Defences.model_fields else ""
+                for line in textwrap.wrap(description + fixed, 98):
                     document.add(tomlkit.comment(line))
-            document.add(key, value)
+            if value is not None:
+                document.add(key, value)
+            elif field.examples:
+                document.add(tomlkit.comment(tomlkit.dumps({key: field.examples[0]}).strip()))
         return document.as_string()
 
 

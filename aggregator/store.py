@@ -20,6 +20,7 @@ from pydantic import TypeAdapter
 from aggregator.records import Device, DeviceState, Round
 from fedmrl.errors import FedMRLError, InputError
 from fedmrl.files import write_atomic
+from fedmrl.privacy import Budget
 from fedmrl.wire.charter import Charter
 
 DATABASE = "state.sqlite"
@@ -28,7 +29,9 @@ FORMAT = 1
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT};
 PRAGMA journal_mode = WAL;
-CREATE TABLE federation (id TEXT, charter TEXT, paused INTEGER, epoch INTEGER, activity TEXT);
+CREATE TABLE federation (
+    id TEXT, charter TEXT, paused INTEGER, epoch INTEGER, activity TEXT, sealed INTEGER, budget TEXT, undone INTEGER
+);
 CREATE TABLE members (
     name TEXT PRIMARY KEY COLLATE NOCASE, secret TEXT, serial TEXT, expires REAL, key TEXT, revoked INTEGER, record TEXT
 );
@@ -67,6 +70,14 @@ class Head:
     epoch: int
     """Rises whenever the operator takes the ground from under an open round: a rollback, a new class."""
     finished: int
+    sealed: bool
+    """Whether any device has ever joined. The defences that it was told of are then fixed."""
+    budget: Budget | None
+    undone: int
+    """Rounds that were published and then rolled back, or lost with a restored backup. They have spent budget."""
+
+    def last_round(self, planned: int) -> int:
+        return min(planned, self.budget.rounds - self.undone) if self.budget else planned
 
 
 class Store:
@@ -87,7 +98,8 @@ class Store:
         store._models.mkdir(exist_ok=True)
         with store._explained():
             store._db.executescript(_SCHEMA)
-        store._query("INSERT INTO federation VALUES (?, ?, 0, 0, NULL)", federation, charter.model_dump_json())
+        first = "INSERT INTO federation VALUES (?, ?, 0, 0, NULL, 0, NULL, 0)"
+        store._query(first, federation, charter.model_dump_json())
         store.finish_round(Round(round=0, closed_at=time.time()), model, epoch=0, contributors=[], keep=1)
         return store
 
@@ -114,16 +126,24 @@ class Store:
         return int(self._value("PRAGMA data_version"))
 
     def head(self) -> Head:
-        [(name, charter, paused, epoch, finished)] = self._query(
-            "SELECT id, charter, paused, epoch, (SELECT max(round) FROM rounds) FROM federation"
+        [(name, charter, paused, epoch, finished, sealed, budget, undone)] = self._query(
+            "SELECT id, charter, paused, epoch, (SELECT max(round) FROM rounds), sealed, budget, undone FROM federation"
         )
-        return Head(name, Charter.parse(charter), bool(paused), epoch, finished)
+        budget = budget and Budget.model_validate_json(budget)
+        return Head(name, Charter.parse(charter), bool(paused), epoch, finished, bool(sealed), budget, undone)
 
     def set_paused(self, paused: bool) -> None:
         self._query("UPDATE federation SET paused = ?", paused)
 
     def set_charter(self, charter: Charter) -> None:
         self._query("UPDATE federation SET charter = ?, epoch = epoch + 1", charter.model_dump_json())
+
+    def set_budget(self, budget: Budget | None) -> None:
+        self._query("UPDATE federation SET budget = ?", budget and budget.model_dump_json())
+
+    def count_published(self, published: int) -> None:
+        """At least this many models have gone out, whatever this folder remembers."""
+        self._query("UPDATE federation SET undone = max(undone, ? - (SELECT max(round) FROM rounds))", published)
 
     def activity(self) -> str | None:
         return self._value("SELECT activity FROM federation")
@@ -145,6 +165,7 @@ class Store:
         )
 
     def register(self, member: Member, key: str) -> None:
+        self._query("UPDATE federation SET sealed = 1 WHERE NOT sealed")
         self._query("UPDATE members SET key = ? WHERE name = ? AND secret = ?", key, member.name, member.secret)
 
     def revoke(self, name: str) -> None:
@@ -199,8 +220,9 @@ class Store:
         return True
 
     def roll_back(self, number: int) -> None:
+        undone = "undone + (SELECT count(*) FROM rounds WHERE round > ?)"
+        self._query(f"UPDATE federation SET epoch = epoch + 1, undone = {undone}", number)
         self._query("DELETE FROM rounds WHERE round > ?", number)
-        self._query("UPDATE federation SET epoch = epoch + 1")
 
     def copy_to(self, folder: Path) -> None:
         """A consistent copy, also while `serve` runs."""

@@ -3,16 +3,22 @@
 import hashlib
 import logging
 import math
+from typing import Any
 
 from edge_client.channel import Channel, explain
 from edge_client.identity import Identity
 from edge_client.jobs import Export, Job, Prepare, Train
+from edge_client.summing import Summing
+from fedmrl import codec
 from fedmrl.errors import InputError
+from fedmrl.secure.grid import Summand
+from fedmrl.secure.protocol import Abandoned
 from fedmrl.wire.charter import Charter
 from fedmrl.wire.chunks import Fetch, Payload
 from fedmrl.wire.envelope import Dropped
 from fedmrl.wire.messages import (
     MISSED_HEARTBEATS,
+    Answer,
     Assignment,
     Chunk,
     Failure,
@@ -21,6 +27,7 @@ from fedmrl.wire.messages import (
     Orders,
     Profile,
     Reason,
+    Receipt,
     Refusal,
     Report,
     Want,
@@ -34,16 +41,18 @@ _LONGEST_GREETING = 10.0
 
 
 class Agent:
-    def __init__(self, identity: Identity, profile: Profile, now: float) -> None:
+    def __init__(self, identity: Identity, profile: Profile, now: float, receipt: Receipt | None = None) -> None:
         self.name = identity.invitation.name
         self.orders: Orders | None = None
         self.refused: InputError | None = None
         """Set when the aggregator has turned this device away for good."""
         self._channel = Channel(identity)
-        self._report = Report(profile=profile, ready=False)
+        self._report = Report(profile=profile, ready=False, receipt=receipt)
         self._prepared: str | None = None
         self._assignment: Assignment | None = None
         self._update: Payload | None = None
+        self._summing: Summing | None = None
+        """Set under secure aggregation, where an update leaves through it or not at all."""
         self._held: dict[str, bytes] = {}
         self._fetch: Fetch | None = None
         self._fetched = bytearray()
@@ -68,31 +77,33 @@ class Agent:
     def dismissed(self) -> bool:
         return self._report.leaving and self.orders is not None and self.orders.dismissed
 
+    @property
+    def receipt(self) -> Receipt | None:
+        return self._report.receipt
+
     # What the workshop reports
 
     def prepared(self, job: Prepare) -> None:
         self._prepared = job.sha256
+        self._summing = Summing(self.name, job.charter) if job.charter.defences.secure else None
         self._tell(ready=True)
+        self._take_turn()
 
     def trained(
         self, job: Train, update: bytes, samples: int, loss: float | None, accuracy: float | None, seconds: float
     ) -> None:
-        if job == self.job:
-            self._update = Payload.of(update)
-            offer = Offer(
-                round=job.round,
-                base=job.base,
-                update=self._update.manifest,
-                samples=samples,
-                loss=loss if loss is not None and abs(loss) < 1e30 else None,
-                accuracy=accuracy,
-                seconds=seconds,
-            )
-            self._tell(offer=offer, failure=None, error=None)
+        if job != self.job:
+            return
+        done, loss = Answer(round=job.round, base=job.base), loss if loss is not None and abs(loss) < 1e30 else None
+        if self._summing:
+            self._summing.hold(done, Summand(codec.decode(update), samples, loss, accuracy))
+            self._take_turn()
+        else:
+            self._offer(update, **dict(done), samples=samples, loss=loss, accuracy=accuracy, seconds=seconds)
 
     def failed(self, job: Train, error: str) -> None:
         if job == self.job and self._assignment:
-            self._tell(failure=Failure(round=job.round, base=job.base, attempt=self._assignment.attempt), error=error)
+            self._fail(self._assignment, error)
 
     def leave(self, *, exported: Export | None = None, error: str | None = None) -> None:
         self._tell(leaving=True, exported=exported and exported.sha256, error=error)
@@ -175,6 +186,28 @@ class Agent:
             self._report = self._report.model_copy(update={"failure": None, "error": None})
         current = [orders.charter, orders.final, self._assignment and self._assignment.base]
         self._held = {each.sha256: self._held[each.sha256] for each in current if each and each.sha256 in self._held}
+        if orders.receipt and orders.receipt.published > (self.receipt.published if self.receipt else 0):
+            self._report = self._report.model_copy(update={"receipt": orders.receipt})
+        self._take_turn()
+
+    def _take_turn(self) -> None:
+        assignment = self._assignment
+        if not (self._summing and assignment and assignment.turn) or self._report.failure:
+            return
+        try:
+            if answer := self._summing.answer(assignment):
+                self._offer(answer, round=assignment.round, base=assignment.base.sha256, turn=assignment.turn.id)
+        except Abandoned as reason:
+            log.warning("This device leaves round %d's secure sum: %s.", assignment.round, reason)
+            self._fail(assignment, f"it left the secure sum: {reason}")
+
+    def _offer(self, content: bytes, **about: Any) -> None:
+        self._update = Payload.of(content)
+        self._tell(offer=Offer(update=self._update.manifest, **about), failure=None, error=None)
+
+    def _fail(self, assignment: Assignment, error: str) -> None:
+        failure = Failure(round=assignment.round, base=assignment.base.sha256, attempt=assignment.attempt)
+        self._tell(failure=failure, error=error)
 
     def _on_chunk(self, chunk: Chunk, data: memoryview, now: float) -> None:
         if self._fetch and (offset := self._fetch.accept(chunk, len(data), now)) is not None:
@@ -192,6 +225,8 @@ class Agent:
     def _model_needed(self) -> Manifest | None:
         if not self._assignment:
             return self.orders.final if self.orders else None
+        if self._summing and not self._summing.needs_training(self._assignment):
+            return None
         return None if self._report.offer or self._report.failure else self._assignment.base
 
     def _tell(self, **changes: object) -> None:

@@ -10,6 +10,7 @@ from edge_client.identity import Identity
 from edge_client.jobs import Export, Prepare, Train
 from edge_client.options import DeviceOptions
 from edge_client.profile import read_profile
+from edge_client.terms import Terms
 from edge_client.workshop import Workshop
 from fedmrl.errors import Diverged, FedMRLError, InputError
 from fedmrl.files import hold_folder, make_folder, write_atomic
@@ -32,9 +33,10 @@ def run_client(
     with hold_folder(folder):
         identity.save(folder)
         log.info("%s is calling %s.", identity.invitation.name, identity.access.url)
-        connection = Connection(identity, Agent(identity, dict(read_profile().coarse()), time.monotonic()))
+        terms, profile = Terms.of(folder), dict(read_profile().coarse())
+        connection = Connection(identity, Agent(identity, profile, time.monotonic(), terms.receipt))
         try:
-            return _Worker(folder, options, identity.invitation.name, connection).run()
+            return _Worker(folder, options, identity.invitation.name, connection, terms).run()
         except BaseException as error:
             with connection.agent() as agent:
                 agent.leave(error=f"it stopped: {cause_of(error)}" if isinstance(error, Exception) else None)
@@ -46,9 +48,9 @@ def run_client(
 class _Worker:
     _workshop: Workshop
 
-    def __init__(self, folder: Path, options: DeviceOptions, name: str, connection: Connection) -> None:
+    def __init__(self, folder: Path, options: DeviceOptions, name: str, connection: Connection, terms: Terms) -> None:
         self._folder, self._options, self._name, self._connection = folder, options, name, connection
-        self._finished = folder / "finished"
+        self._finished, self._terms = folder / "finished", terms
         self._exported_at = time.monotonic()
 
     def run(self) -> Path:
@@ -60,21 +62,24 @@ class _Worker:
                 return file
         first = True
         while True:
-            match self._connection.wait(lambda agent: agent.job):
-                case Prepare() as job:
+            job = self._connection.wait(lambda agent: agent.job)
+            self._terms = self._terms.updated(self._folder, receipt=self._connection.wait(lambda a: a.receipt, 0))
+            match job:
+                case Prepare():
                     self._prepare(job, first)
                     first = False
-                case Train() as job:
+                case Train():
                     self._train(job)
-                case Export() as job:
+                case Export():
                     return self._export(job)
 
     def _prepare(self, job: Prepare, first: bool) -> None:
         charter = job.charter
+        self._terms = self._terms.under(charter.defences, self._folder)
         if first:
-            self._workshop = Workshop(
-                self._folder, self._options, self._name, charter.task, charter.recipe, charter.seed
-            )
+            recipe = charter.defences.fit(charter.recipe)
+            self._workshop = Workshop(self._folder, self._options, self._name, charter.task, recipe, charter.seed)
+            self._workshop.never_repeats = charter.defences.secure
         else:
             self._workshop.set_task(charter.task)
         with self._connection.agent() as agent:

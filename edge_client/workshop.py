@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import logging
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -46,9 +47,14 @@ class Outcome:
     accuracy: float | None
     """On validation data, in percent. None where nothing is held out."""
     seconds: float
+    furthest: int
+    """The highest round ever trained, which a rollback leaves behind."""
 
 
 class Workshop:
+    never_repeats = False
+    """Whether a round that was trained before is trained anew, with randomness that nobody else knows."""
+
     def __init__(
         self, folder: Path, options: DeviceOptions, name: str, task: TaskSpec, recipe: Recipe, seed: int
     ) -> None:
@@ -101,8 +107,10 @@ class Workshop:
     ) -> Outcome:
         """One round, saved before it returns. Asked for the same round again, it gives the same answer untrained."""
         asked = f"{round}:{hashlib.sha256(snapshot).hexdigest()}"
-        if self._last and self._last[0] == asked:
+        if self._last and self._last[0] == asked and not self.never_repeats:
             return self._last[1]
+        furthest = self._last[1].furthest if self._last else -1
+        seed = secrets.randbits(63) if self.never_repeats and round <= furthest else None
         self._governor.rest(should_stop)
         data = self._data.refresh(self.settings.task)
         between_steps = partial(self._governor.between_steps, should_stop)
@@ -111,7 +119,7 @@ class Workshop:
             learner = self._take_learner()
             try:
                 trained = learner.train(
-                    snapshot, data, round, rounds, work=work, batch_size=batch, between_steps=between_steps
+                    snapshot, data, round, rounds, work=work, batch_size=batch, between_steps=between_steps, seed=seed
                 )
                 learner.settle(None, data)
                 break
@@ -121,7 +129,8 @@ class Workshop:
             del learner
             self._shrink(batch)
         seconds = time.monotonic() - self._governor.paused_seconds - start
-        outcome = Outcome(trained.payload, trained.samples, trained.loss, learner.scores.get(learner.variant), seconds)
+        accuracy = learner.scores.get(learner.variant)
+        outcome = Outcome(trained.payload, trained.samples, trained.loss, accuracy, seconds, max(furthest, round))
         self._keep(learner, (asked, outcome))
         return outcome
 

@@ -10,6 +10,7 @@ import typer
 from fedmrl.data.options import ReadOptions
 from fedmrl.errors import InputError
 from fedmrl_cli.data_options import DATA_HELP, reads_data
+from fedmrl_cli.defence_options import Averaging, Epsilon, Secure
 
 if TYPE_CHECKING:
     from aggregator.records import Device, Status
@@ -56,6 +57,9 @@ def init(
     batch_size: int | None = None,
     lr: float | None = None,
     seed: int | None = None,
+    averaging: Averaging = None,
+    epsilon: Epsilon = None,
+    secure: Secure = False,
 ) -> None:
     """Make a federation: its task, keys, settings and first shared model."""
     import aggregator
@@ -79,6 +83,9 @@ def init(
         batch_size=batch_size,
         lr=lr,
         seed=seed,
+        averaging=averaging,
+        epsilon=epsilon,
+        secure=secure or None,
     ) as federation:
         print(f"{fed}: {task.in_words()} in {len(task.classes)} classes. Settings are in {fed / 'federation.toml'}.")
         if federation.settings.broker and federation.settings.own_authority:
@@ -97,6 +104,9 @@ def serve(
     port: Port = None,
     http_port: HttpPort = None,
     broker: Broker = None,
+    averaging: Averaging = None,
+    epsilon: Epsilon = None,
+    secure: Secure = False,
     exit_when_done: Annotated[
         bool, typer.Option("--exit-when-done", help="Exit once the devices have exported.")
     ] = False,
@@ -115,6 +125,9 @@ def serve(
         port=port,
         http_port=http_port,
         broker=broker,
+        averaging=averaging,
+        epsilon=epsilon,
+        secure=secure or None,
     )
 
 
@@ -236,11 +249,18 @@ def _print_status(status: "Status", devices: list["Device"]) -> None:
     print(f"{status.round} of {status.rounds} rounds finished: {status.doing}{paused}")
     if status.accuracy is not None:
         print(f"Validation accuracy in the last round: {status.accuracy:.1f}%")
+    if budget := status.defences.epsilon:
+        spent = status.privacy
+        left = f", with {spent.rounds_left} rounds left" if spent else ""
+        print(f"Privacy: epsilon {spent.epsilon if spent else 0:.3g} of {budget:g} is spent{left}")
+    if status.defences.secure:
+        print(f"Secure aggregation: only sums of {status.defences.secure_minimum} or more devices are revealed")
     width = max([6, *(len(device.name) for device in devices)])
     print(f"\n{'device':{width}}  state      score  updates  last error" if devices else "No device is invited yet.")
     for device in devices:
         score = "" if device.score is None else f"{device.score:.1f}"
-        line = f"{device.name:{width}}  {device.state.value:9}  {score:>5}  {device.updates:7}  {device.error or ''}"
+        remarks = "; ".join(filter(None, [device.stands_out and f"stands out ({device.stands_out})", device.error]))
+        line = f"{device.name:{width}}  {device.state.value:9}  {score:>5}  {device.updates:7}  {remarks}"
         print(line.rstrip())
 
 

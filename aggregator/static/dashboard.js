@@ -20,11 +20,16 @@ async function call(path, body) {
   return answer;
 }
 
+function defencesOf({ averaging, defences, privacy }) {
+  if (defences.epsilon) return `ε ${+(privacy?.epsilon ?? 0).toPrecision(3)} of ${defences.epsilon} spent`;
+  return `${averaging} averaging${defences.secure ? ` in secure sums of ${defences.secure_minimum} or more` : ""}`;
+}
+
 function showStatus(devices) {
   const { current, task, states } = status;
   const online = ONLINE.reduce((sum, state) => sum + (states[state] ?? 0), 0);
   const texts = {
-    task: `${task.kind} ${task.shape.join(" × ")} · ${task.classes.length} classes · ${status.recipe} recipe · ${status.broker}`,
+    task: `${task.kind} ${task.shape.join(" × ")} · ${task.classes.length} classes · ${status.recipe} recipe · ${defencesOf(status)} · ${status.broker}`,
     rounds: `${count(status.round)} of ${count(status.rounds)}`,
     accuracy: percent(status.accuracy) || "–",
     online: `${count(online)} of ${count(devices.length - (states.revoked ?? 0))}`,

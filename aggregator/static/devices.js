@@ -3,6 +3,11 @@
 import { count, duration, percent } from "./format.js";
 
 const PAGE = 25;
+const ODDITIES = {
+  oversized: "its updates are far larger than the others'",
+  reversed: "its updates undo training",
+  contrary: "its labels contradict the shared model",
+};
 const CELLS = [["name"], ["state"], ["profile"], ["number", "score"], ["number", "updates"], ["number", "seen"], ["error"]];
 const [body, search, filter, shown, previous, next] = ["devices", "search", "filter", "shown", "previous", "next"].map(
   (id) => document.getElementById(id),
@@ -15,6 +20,8 @@ function profileOf({ profile, work }) {
   const parts = [machine, cores && `${cores} cores`, memory && `${memory} GB`, accelerator !== "cpu" && accelerator];
   return [...parts, work < 1 && `slow, given ${Math.round(work * 100)}% of the work`].filter(Boolean).join(" · ");
 }
+
+const markOf = ({ stands_out }) => (stands_out ? `Stands out: ${ODDITIES[stands_out]}. ` : "");
 
 function compare(a, b) {
   const [x, y] = [a[order.field], b[order.field]];
@@ -39,11 +46,12 @@ function newRow() {
 function fill(row, device) {
   const seen = device.last_seen === null ? "" : `${duration(now - device.last_seen)} ago`;
   const error = device.error ? `${device.error} (${duration(now - device.error_at)} ago)` : "";
-  const texts = [device.name, device.state, profileOf(device), percent(device.score), count(device.updates), seen, error];
+  const texts = [device.name, device.state, profileOf(device), percent(device.score), count(device.updates), seen, markOf(device) + error];
   texts.forEach((text, at) => {
     if (row.cells[at].textContent !== text) row.cells[at].textContent = text;
   });
   row.dataset.state = device.state;
+  row.classList.toggle("marked", Boolean(device.stands_out));
   const revoke = row.querySelector("button");
   revoke.dataset.name = device.name;
   revoke.hidden = device.state === "revoked";
@@ -52,7 +60,7 @@ function fill(row, device) {
 function render() {
   const words = search.value.toLowerCase().split(/\s+/);
   const matches = (groups.get(filter.value) ?? devices).filter((device) => {
-    const text = `${device.name} ${device.state} ${profileOf(device)} ${device.error ?? ""}`.toLowerCase();
+    const text = `${device.name} ${device.state} ${profileOf(device)} ${markOf(device)} ${device.error ?? ""}`.toLowerCase();
     return words.every((word) => text.includes(word));
   });
   page = Math.max(0, Math.min(page, Math.ceil(matches.length / PAGE) - 1));
@@ -69,6 +77,7 @@ export function showDevices(all, waitingFor, serverTime) {
   [devices, now] = [all, serverTime];
   const awaited = new Set(waitingFor);
   groups = new Map([["all", all], ["awaited", all.filter(({ name }) => awaited.has(name))], ["with errors", all.filter(({ error }) => error)]]);
+  groups.set("standing out", all.filter(markOf));
   for (const device of all) (groups.get(device.state) ?? groups.set(device.state, []).get(device.state)).push(device);
   for (const option of filter.options) if (!groups.has(option.value)) groups.set(option.value, []);
   for (const [name, members] of groups) {

@@ -21,6 +21,7 @@ from fedmrl import codec
 from fedmrl.recipes import Recipe
 from fedmrl.wire.invitation import Invitation
 from fedmrl.wire.link import Reactor
+from fedmrl.wire.messages import Receipt
 
 PROFILE = {"machine": "aarch64", "cores": 4, "memory_gb": 4, "accelerator": "cpu"}
 _MOST_WEIGHTS = 10**8
@@ -53,8 +54,8 @@ def noise(device: "LightDevice", job: Train) -> tuple[bytes, int]:
 class LightDevice(Agent):
     recipe: Recipe
 
-    def __init__(self, identity: Identity, now: float, train: Trainer = noise) -> None:
-        super().__init__(identity, PROFILE, now)
+    def __init__(self, identity: Identity, now: float, train: Trainer = noise, receipt: Receipt | None = None) -> None:
+        super().__init__(identity, PROFILE, now, receipt)
         self.identity, self.train = identity, train
         self.final: bytes | None = None
 
@@ -67,7 +68,7 @@ class LightDevice(Agent):
     def tick(self, now: float) -> None:
         match self.job:
             case Prepare() as job:
-                self.recipe = job.charter.recipe
+                self.recipe = job.charter.defences.fit(job.charter.recipe)
                 self.prepared(job)
             case Train() as job:
                 if trained := self.train(self, job):

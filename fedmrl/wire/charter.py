@@ -2,6 +2,7 @@
 
 from pydantic import ValidationError
 
+from fedmrl.defences import Defences
 from fedmrl.errors import invalid
 from fedmrl.recipes import Recipe
 from fedmrl.task import TaskSpec
@@ -12,6 +13,7 @@ class Charter(Message):
     task: TaskSpec
     recipe: Recipe
     seed: int
+    defences: Defences = Defences()
 
     @classmethod
     def parse(cls, content: bytes | str) -> "Charter":

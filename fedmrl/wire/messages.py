@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from fedmrl.secure.protocol import Step
+
 AGGREGATOR = "aggregator"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 LARGEST_PAYLOAD = 256 * 2**20
@@ -30,7 +32,7 @@ Profile = Annotated[dict[Text, Text | bool | int | float | None], Field(max_leng
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Manifest(Message):
@@ -40,11 +42,31 @@ class Manifest(Message):
     size: int = Field(gt=0, le=LARGEST_PAYLOAD)
 
 
+class Turn(Message):
+    """The step that a secure sum has reached. Its request is empty once the device's answer has come."""
+
+    sum: Token
+    step: Step
+    request: bytes
+
+    @property
+    def id(self) -> str:
+        return f"{self.sum}{self.step:x}"
+
+
+class Receipt(Message):
+    """How many models the aggregator has published under its privacy budget, sealed by itself."""
+
+    published: Count
+    seal: Hex32
+
+
 class Assignment(Message):
     round: Count
     attempt: Count
     base: Manifest
     work: float = Field(gt=0, le=1)
+    turn: Turn | None = None
 
 
 class Answer(Message):
@@ -56,13 +78,20 @@ class Answer(Message):
 
 
 class Offer(Answer):
-    """An update that is ready to be fetched. It holds for every attempt at its round."""
+    """An update that is ready to be fetched. It holds for every attempt at its round.
+
+    In a secure sum it is the answer to one turn, and says nothing else.
+    """
 
     update: Manifest
-    samples: int
-    loss: Annotated[float, Field(ge=-1e30, le=1e30)] | None
-    accuracy: Annotated[float, Field(ge=0, le=100)] | None
-    seconds: float = Field(ge=0)
+    turn: Token | None = None
+    samples: int = 0
+    loss: Annotated[float, Field(ge=-1e30, le=1e30)] | None = None
+    accuracy: Annotated[float, Field(ge=0, le=100)] | None = None
+    seconds: float = Field(0, ge=0)
+
+    def answers(self, assignment: Assignment) -> bool:
+        return super().answers(assignment) and self.turn == (assignment.turn and assignment.turn.id)
 
 
 class Failure(Answer):
@@ -113,6 +142,8 @@ class Report(Message):
     error: Text | None = None
     exported: Hex32 | None = None
     leaving: bool = False
+    receipt: Receipt | None = None
+    """The highest that it was ever given."""
 
 
 class Orders(Message):
@@ -127,6 +158,7 @@ class Orders(Message):
     """Why the device's update for this round was not used."""
     dismissed: bool = False
     """The aggregator has heard that the device is leaving."""
+    receipt: Receipt | None = None
 
 
 class Want(Message):
