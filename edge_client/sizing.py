@@ -13,6 +13,7 @@ from edge_client.governor import Governor, is_out_of_memory
 from edge_client.profile import MB
 from export.graph import CHECKED_BATCHES
 from export.variants import build, choose
+from fedmrl import kernels
 from fedmrl.data.samples import Dataset
 from fedmrl.errors import FedMRLError, InputError
 from fedmrl.learner import Learner, first_shared_model
@@ -54,6 +55,7 @@ class Sizer:
     def __init__(self, data: Dataset, recipe: Recipe, seed: int, governor: Governor) -> None:
         self._data, self._recipe, self._seed, self._governor = data, recipe, seed, governor
         self._options = governor.options
+        kernels.load()  # before any room is measured
         self._snapshot = first_shared_model(data.task, recipe, seed).snapshot(recipe)
         self._scored = len(next(BatchSource(data.train, data.task, torch.device("cpu")).in_order())[1])
 

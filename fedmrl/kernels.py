@@ -29,6 +29,11 @@ def flat(tensor: Tensor) -> np.ndarray:
     return tensor.view(_SAME_WIDTH[tensor.dtype]).numpy().ravel("K")
 
 
+def load() -> None:
+    """The first call of any kernel loads the compiler, which takes about 30 MB."""
+    sum_of_squares(flat(torch.zeros(1)))
+
+
 def _compiled(*liberties: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def compile(function: Callable[..., Any]) -> Callable[..., Any]:
         kernel = numba.njit(function, nogil=True, fastmath=set(liberties))

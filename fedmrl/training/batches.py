@@ -20,7 +20,7 @@ _GPU_BLOCK = 64_000_000
 """Values that are read and augmented together: a few batches for a CPU, and for a GPU most clients' whole epoch."""
 
 _RESIDENT_BYTES = 1 << 30
-_SCORING_VALUES = 400_000
+_SCORING_VALUES = 200_000
 
 
 class BatchSource:
