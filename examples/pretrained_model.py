@@ -1,10 +1,10 @@
 """A frozen, pretrained ResNet-18 as a device's private model: --model examples/pretrained_model.py:resnet18
 
-torchvision downloads the weights once.
+It needs `pip install timm`, which downloads the weights (Wightman et al. 2021) from Hugging Face once.
 """
 
+import timm
 import torch
-import torchvision
 from torch import nn
 from torch.nn import functional as F
 
@@ -26,6 +26,5 @@ class AsImageNet(nn.Module):
 
 
 def resnet18(task):
-    network = torchvision.models.resnet18(weights="DEFAULT")
-    network.fc = nn.Identity()
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     return nn.Sequential(AsImageNet(task), network.requires_grad_(False))

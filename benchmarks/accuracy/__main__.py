@@ -2,30 +2,12 @@
 
 import argparse
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from fedmrl.recipes import VARIANTS, recipe_for
-from simulator import Settings, simulate
-
-BENCHMARK = {"data": "cifar100", "clients": 100, "participation": 0.1, "partition": "classes:10"}
-
-RUNS: dict[str, dict[str, Any]] = {
-    "edge": {},
-    "paper": {"recipe": recipe_for("paper", epochs=2)},
-    "paper-standalone": {"recipe": recipe_for("paper", epochs=2), "method": "standalone"},
-    "standalone": {"method": "standalone"},
-    "standalone-shared": {"method": "standalone", "models": ["shared"]},
-    "fedavg": {"method": "fedavg"},
-    "no-orthogonal-step": {"recipe": recipe_for("edge", orthogonal_step=0)},
-    "no-server-momentum": {"recipe": recipe_for("edge", server_momentum=0)},
-    "no-own-losses": {"recipe": recipe_for("edge", own_losses=False)},
-    "no-prior": {"recipe": recipe_for("edge", prior=0)},
-    "no-cooldown": {"recipe": recipe_for("edge", cooldown=0)},
-    "no-distillation": {"recipe": recipe_for("edge", distil=0)},
-    "no-compression": {"recipe": recipe_for("edge", upload_bits=32, download_bits=32)},
-    "group-norm": {"recipe": recipe_for("edge", norm="group")},
-    "one-faulty": {"faulty": "scale:0.01"},
-}
+from benchmarks.accuracy.runs import PRETRAINED, RUNS, settings_for
+from fedmrl.recipes import VARIANTS
+from simulator import simulate
 
 
 def main() -> None:
@@ -33,16 +15,32 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("names", nargs="+", choices=RUNS)
     parser.add_argument("--rounds", type=int, default=500)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--data", help="in place of cifar100")
+    parser.add_argument("--clients", type=int, help="in place of 100; ten train in a round")
+    parser.add_argument("--partition", help="in place of classes:10")
+    parser.add_argument("--workers", type=int)
     options = parser.parse_args()
+    cell = {key: value for key in ("data", "clients", "partition") if (value := getattr(options, key))}
 
     print("| run | accuracy |", " | ".join(VARIANTS), "| traffic |", flush=True)
     for name in options.names:
-        settings = Settings(**BENCHMARK | RUNS[name], rounds=options.rounds, seed=options.seed)
-        summary = simulate(settings, options.out / f"{name}-{options.rounds}-{options.seed}")
-        scores = [summary["accuracy"], *map(summary["accuracy_by_variant"].get, VARIANTS)]
-        cells = " | ".join("" if score is None else f"{score:.1f}" for score in scores)
-        print(f"| {name} | {cells} | {(summary['bytes_up'] + summary['bytes_down']) / 1e9:.2f} GB |", flush=True)
+        settings = settings_for(name, options.epochs, rounds=options.rounds, seed=options.seed, **cell)
+        folder = "-".join(map(str, [name, *cell.values(), f"{options.rounds}x{options.epochs}", options.seed]))
+        summary = simulate(settings, options.out / folder.replace("/", "_"), workers=options.workers)
+        traffic = f"{(summary['bytes_up'] + summary['bytes_down']) / 1e9:.2f} GB"
+        _row(name, summary, slice(None), traffic)
+        if PRETRAINED in settings.models:
+            _row("its ResNet clients", summary, slice(settings.models.index(PRETRAINED), None, len(settings.models)))
+
+
+def _row(name: str, summary: dict[str, Any], clients: slice, traffic: str = "") -> None:
+    scores = summary["client_accuracy_by_variant"][clients]
+    columns = [summary["client_accuracy"][clients], *([each.get(variant) for each in scores] for variant in VARIANTS)]
+    known = [[score for score in column if score is not None] for column in columns]
+    cells = " | ".join(f"{fmean(column):.2f}" if column else "" for column in known)
+    print(f"| {name} | {cells} | {traffic} |", flush=True)
 
 
 if __name__ == "__main__":
