@@ -11,9 +11,11 @@ import typer
 from typer import Option
 
 from fedmrl.data.options import ReadOptions
+from fedmrl.defences import Defences
 from fedmrl.errors import InputError
 from fedmrl.recipes import DEFAULT_RECIPE, Recipe, recipe_for
 from fedmrl_cli.data_options import DATA_HELP, reads_data
+from fedmrl_cli.defence_options import Averaging, Delta, Epsilon, PrivacyClip, Secure, SecureMinimum
 
 app = typer.Typer()
 
@@ -44,7 +46,15 @@ def simulate(
     ] = None,
     models: Annotated[str, Option(help="Private models, dealt to clients in turn: names or FILE.py:FACTORY.")] = "",
     dropout: Annotated[float, Option(help="The chance that a selected client fails to report.")] = 0.0,
-    faulty: Annotated[str | None, Option(help="scale:SHARE multiplies some clients' updates by 1,000.")] = None,
+    faulty: Annotated[
+        str | None, Option(metavar="KIND:SHARE", help="Make some clients faulty: scale, sign-flip or label-flip.")
+    ] = None,
+    averaging: Averaging = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    privacy_clip: PrivacyClip = None,
+    secure: Secure = False,
+    secure_minimum: SecureMinimum = None,
     paper_metrics: Annotated[
         bool, Option("--paper-metrics", help="Also score every round the authors' way, and count FLOPs.")
     ] = False,
@@ -57,7 +67,8 @@ def simulate(
     """Simulate a federation, and write summary.json and rounds.jsonl."""
     import simulator
 
-    overrides = {"epochs": epochs, "batch_size": batch_size, "lr": lr, "d1": d1} | dict(map(_change, changes or ()))
+    overrides = {"epochs": epochs, "batch_size": batch_size, "lr": lr, "d1": d1, "averaging": averaging}
+    overrides |= dict(map(_change, changes or ()))
     options = {key: overrides.pop(key) for key in list(overrides) if key not in Recipe.model_fields}
     settings = simulator.Settings(
         data=data,
@@ -74,6 +85,9 @@ def simulate(
         seed=seed,
         dropout=dropout,
         faulty=faulty,
+        defences=Defences.given(
+            epsilon=epsilon, delta=delta, privacy_clip=privacy_clip, secure=secure, secure_minimum=secure_minimum
+        ),
         paper_metrics=paper_metrics,
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop saves the run, as Ctrl-C does
@@ -86,6 +100,8 @@ def simulate(
         print(f"{'best round':<19}{_percent(authors['best'])} in round {authors['best_round']}, the authors' way")
         print(f"{'last ten rounds':<19}{_percent(authors['last_ten'])}")
         print(f"{'arithmetic':<19}{summary['flops'] / 1e12:,.3f} TFLOPs")
+    if spent := summary.get("privacy"):
+        print(f"{'privacy':<19}epsilon {spent['epsilon']:.3g} at delta {spent['delta']:g}")
     print(f"{'traffic':<19}{summary['bytes_up'] / 1e6:,.1f} MB up, {summary['bytes_down'] / 1e6:,.1f} MB down")
     print(f"{'speed':<19}{summary['samples_per_second']:,.0f} samples a second")
     print(f"{'summary':<19}{out / 'summary.json'}")

@@ -9,7 +9,7 @@ from fedmrl import data as readers
 from fedmrl.data.samples import Dataset
 from fedmrl.errors import InputError
 from fedmrl.models.catalog import PAPER_CNNS, models_for, resolve_model
-from simulator.faults import assign_faults
+from simulator.faults import assign_faults, poisoned
 from simulator.folder import RunFolder
 from simulator.methods import method_for, server_for, with_method_spelled_out
 from simulator.partitions import partition
@@ -45,7 +45,7 @@ def make_clients(settings: Settings) -> tuple[dict[str, Client], Settings]:
     models = tuple(resolve_model(name, task) for name in settings.models or usual_models)
     faults = assign_faults(settings.faulty, list(datasets), settings.seed)
     clients = {
-        name: Client(dataset, models[number % len(models)], faults.get(name))
+        name: Client(poisoned(dataset, faults.get(name)), models[number % len(models)], faults.get(name))
         for number, (name, dataset) in enumerate(datasets.items())
     }
     spelled_out = {
@@ -53,6 +53,7 @@ def make_clients(settings: Settings) -> tuple[dict[str, Client], Settings]:
         "clients": len(clients),
         "participation": settings.participation or min(1.0, _USUAL_CLIENTS / len(clients)),
         "models": models,
+        "recipe": settings.defences.fit(settings.recipe),
     }
     return clients, settings.model_copy(update=spelled_out)
 

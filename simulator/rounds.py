@@ -12,10 +12,10 @@ from typing import Any
 from fedmrl.allocator import keep_freed_memory
 from fedmrl.errors import InputError
 from fedmrl.seeds import generator
-from fedmrl.selection import select
 from fedmrl.shared_model import Update
 from simulator.clients import Client, fingerprint, make_clients
 from simulator.folder import Progress, RunFolder
+from simulator.guards import guard_for
 from simulator.jobs import Job, Result, labels_of, write_inputs
 from simulator.methods import server_for
 from simulator.pools import Pool, open_pool
@@ -67,9 +67,10 @@ class _Simulation:
     ) -> None:
         self.settings, self.clients, self.folder, self.pool = settings, clients, folder, pool
         self.task = next(iter(clients.values())).data.task
-        self.eligible = [name for name, client in clients.items() if len(client.data.train)]
         self.server = server_for(settings)
         first, self.hardware = pool.begin(settings, self.task)
+        eligible = [name for name, client in clients.items() if len(client.data.train)]
+        self.guard = guard_for(settings, self.server, first, eligible)
         self.progress, self.shared = progress, folder.shared_model(progress) if progress.round else first
         self.saved_round = progress.round
         self.seconds_per_sample: dict[str, float] = {}
@@ -92,7 +93,7 @@ class _Simulation:
     def _round(self, started: float) -> dict[str, Any]:
         settings, before = self.settings, self.progress
         round = before.round + 1
-        selected = select(self.eligible, settings.participation or 1, settings.seed, round)
+        selected = self.guard.select(round)
         present = [
             name for name in selected if generator(settings.seed, "drop", name, round).random() >= settings.dropout
         ]
@@ -107,7 +108,7 @@ class _Simulation:
 
         files = {name: self._update_file(position) for position, name in enumerate(present)}
         updates = [Update(name, len(self.clients[name].data.train), files[name]) for name in reported]
-        shared = self.server.advance(self.shared, updates, round)
+        shared, bytes_up, more_bytes_down = self.guard.advance(self.shared, updates, round)
         variants = [result.variant for result in reported.values()]
         line: dict[str, Any] = {
             "round": round,
@@ -117,8 +118,8 @@ class _Simulation:
             "validation_accuracy": mean_accuracy([result.validation for result in reported.values()], variants),
             "test_accuracy": mean_accuracy([result.test for result in reported.values()], variants),
             "samples": sum(result.trained for result in reported.values()),
-            "bytes_up": sum(files[name].stat().st_size for name in reported),
-            "bytes_down": sum(file.stat().st_size for file in downloads.values()),
+            "bytes_up": bytes_up,
+            "bytes_down": sum(file.stat().st_size for file in downloads.values()) + more_bytes_down,
             "parameters": sum(result.parameters for result in reported.values()),
             "flops": sum(result.flops for result in reported.values()) if settings.paper_metrics else None,
             "seconds": time.perf_counter() - started,
@@ -172,6 +173,7 @@ class _Simulation:
             validation_by_variant=mean_scores(validation),
             faulty_clients=[name for name, client in self.clients.items() if client.fault],
             diverged=self.progress.diverged,
+            **self.guard.summary(),
         )
 
     def _job(self, name: str, download: Path, writes: dict[str, Path], validate: bool = False) -> Job:

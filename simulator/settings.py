@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError, field_validator
 
 from fedmrl.data.options import ReadOptions, Source
+from fedmrl.defences import Defences
 from fedmrl.errors import invalid
 from fedmrl.recipes import DEFAULT_RECIPE, RECIPES, Recipe, recipe_for
 from simulator.faults import parse_faults
@@ -43,6 +44,7 @@ class Settings(BaseModel):
     dropout: float = Field(0.0, ge=0, lt=1)
     """The chance that a selected client downloads the shared model and is not heard from in that round."""
     faulty: str | None = None
+    defences: Defences = Defences()
     paper_metrics: bool = False
     """Also score each round's clients on test data, as the paper's authors do, and count their FLOPs."""
 
