@@ -90,7 +90,7 @@ class Learner:
     ) -> Trained:
         """Train one round from the shared model in `snapshot`. After any exception, load the learner again.
 
-        A `seed` replaces the learner's for this round's shuffling, augmentation and rounding.
+        A `seed` replaces the learner's for this round's shuffling and augmentation.
         """
         turn = self._turn(snapshot, data, progress(round, rounds))
         received = count_parameters(turn.download)
@@ -107,7 +107,7 @@ class Learner:
         self.rounds_trained += 1
         with torch.no_grad():
             sent = self.method.send(turn)
-        payload = codec.encode(as_arrays(sent), self.method.server.upload_bits(recipe), rng) if sent else b""
+        payload = codec.encode(as_arrays(sent), self.method.server.upload_bits(recipe)) if sent else b""
         return Trained(payload, len(data.train), trained, loss, turn.extracted, received + count_parameters(sent))
 
     def settle(self, snapshot: bytes | None, data: Dataset) -> None:
