@@ -6,7 +6,7 @@ import sys
 import typer
 
 from fedmrl.errors import FedMRLError, InputError
-from fedmrl_cli import demo, device, operator, research, shipping
+from fedmrl_cli import demo, device, operator, paper, research, shipping
 
 app = typer.Typer(
     help="Federated learning for unlike edge devices.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, operator, device, shipping, research):
+for commands in (demo, operator, device, shipping, research, paper):
     app.add_typer(commands.app)
 
 

@@ -23,6 +23,9 @@ METHOD_HELP = (
     "fedmrl, standalone, lg-fedavg, fd, fedproto, fml, fedkd, fedapen, fedgh, fedtgp, fedavg, fedavg-ft, "
     "fedmrl-no-mrl, fedmrl-e, or your own as FILE.py:NAME."
 )
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:1.")]
+Workers = Annotated[int | None, Option(help="Processes. One per core, or per GPU, by default.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")]
 
 
 @app.command()
@@ -58,10 +61,10 @@ def simulate(
     paper_metrics: Annotated[
         bool, Option("--paper-metrics", help="Also score every round the authors' way, and count FLOPs.")
     ] = False,
-    device: Annotated[str, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:1.")] = "auto",
+    device: Device = "auto",
     precision: Annotated[str, Option(help="auto, fp32 or bf16.")] = "auto",
-    workers: Annotated[int | None, Option(help="Processes. One per core, or per GPU, by default.")] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
+    workers: Workers = None,
+    ray: Ray = None,
     seed: int = 0,
 ) -> None:
     """Simulate a federation, and write summary.json and rounds.jsonl."""
@@ -80,7 +83,7 @@ def simulate(
         participation=participation,
         partition=partition,
         rounds=rounds,
-        models=[name.strip() for name in models.split(",") if name.strip()],
+        models=comma_list(models),
         precision=precision,
         seed=seed,
         dropout=dropout,
@@ -90,7 +93,7 @@ def simulate(
         ),
         paper_metrics=paper_metrics,
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop saves the run, as Ctrl-C does
+    stop_on_sigterm()
     with _progress(rounds) as show:
         summary = simulator.simulate(settings, out, device=device, workers=workers, ray=ray, on_round=show)
     print(f"{'accuracy':<19}{_percent(summary['accuracy'])}")
@@ -105,6 +108,15 @@ def simulate(
     print(f"{'traffic':<19}{summary['bytes_up'] / 1e6:,.1f} MB up, {summary['bytes_down'] / 1e6:,.1f} MB down")
     print(f"{'speed':<19}{summary['samples_per_second']:,.0f} samples a second")
     print(f"{'summary':<19}{out / 'summary.json'}")
+
+
+def comma_list(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def stop_on_sigterm() -> None:
+    """A job scheduler's stop saves the run, as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _change(text: str) -> tuple[str, Any]:

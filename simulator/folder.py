@@ -38,6 +38,10 @@ def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
 
 
+def is_taken(path: Path) -> bool:
+    return path.is_file() or any(path.glob("[!.]*"))
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -50,9 +54,18 @@ class RunFolder:
     def settings(self) -> Settings:
         return Settings(**self._record()["settings"])
 
+    def is_finished(self) -> bool:
+        return self.summary.exists()
+
+    def results(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.summary.read_bytes())
+        except ValueError:
+            raise InputError(f"{self.summary} is damaged. Restore it, or remove the run and repeat it.") from None
+
     def check(self, settings: Settings, fingerprint: str) -> None:
         """Refuse to go on with other settings or data than the run began with."""
-        was, now = _flat(self.settings().model_dump()), _flat(settings.model_dump())
+        was, now = flattened(self.settings().model_dump()), flattened(settings.model_dump())
         changed = [key for key in was if was[key] != now.get(key, was[key])]
         if differences := [f"{key} was {was[key]}, not {now[key]}" for key in changed]:
             raise InputError(f"{self.path} holds a run whose {'; '.join(differences)}. Use another --out.")
@@ -63,7 +76,7 @@ class RunFolder:
     def opened(self, settings: Settings, fingerprint: str) -> Iterator[Progress]:
         """Begin or resume the run. Whatever was written after the last snapshot is dropped."""
         if not is_run(self.path):
-            if self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*"))):
+            if is_taken(self.path):
                 raise InputError(f"{self.path} exists and holds no run. Give --out a new or empty folder.")
             make_folder(self.path)
         with hold_folder(self.path):
@@ -111,7 +124,12 @@ class RunFolder:
 
     def rounds(self) -> list[dict[str, Any]]:
         """The log, as far as the last snapshot."""
-        return [json.loads(line) for line in self._log.read_bytes()[: self.progress().log_bytes].splitlines()]
+        try:
+            return [json.loads(line) for line in self._log.read_bytes()[: self.progress().log_bytes].splitlines()]
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self._log} is missing or damaged. Restore it, or remove the run and repeat it."
+            ) from None
 
     def log_round(self, line: dict[str, Any]) -> int:
         """Returns the log's new length."""
@@ -147,7 +165,7 @@ class RunFolder:
         return record
 
 
-def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+def flattened(settings: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= {f"{key} {inner}": each for inner, each in value.items()} if isinstance(value, dict) else {key: value}

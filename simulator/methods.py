@@ -5,6 +5,7 @@ import inspect
 import runpy
 from functools import cache, partial
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,6 +73,12 @@ def method_for(settings: Settings) -> "partial[Method]":
     return partial(_load(settings.method, settings.method_checksum), options=settings.options)
 
 
+def candidates(settings: Settings) -> list[dict[str, float]]:
+    """Each combination of the options that the method wants tried, or none."""
+    grid = {} if settings.method in PLAIN else _load(settings.method, settings.method_checksum).candidates
+    return [dict(zip(grid, map(float, values), strict=True)) for values in product(*grid.values()) if values]
+
+
 def server_for(settings: Settings) -> Server:
     kind = Server if settings.method in PLAIN else _load(settings.method, settings.method_checksum).server
     return kind(settings.recipe, settings.options, settings.seed, settings.rounds)
@@ -108,4 +115,7 @@ def _flaw(kind: Any, name: str) -> str | None:
             return f"its option '{key}' has the name of a recipe's setting, so --set could not reach it"
         if not isinstance(value, int | float):
             return f"its option '{key}' must be a number"
+    for key, values in kind.candidates.items():
+        if key not in kind.defaults or not isinstance(values, list | tuple):
+            return f"its candidates for '{key}' must be a list of numbers for an option in its defaults"
     return None

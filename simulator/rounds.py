@@ -1,6 +1,5 @@
 """A simulation from its first round to its summary."""
 
-import json
 import logging
 import time
 from collections.abc import Callable
@@ -54,8 +53,8 @@ def simulate_on(pool: Pool, settings: Settings, out: Path, on_round: Watcher | N
     folder = RunFolder(out)
     clients, settings = make_clients(settings)
     with folder.opened(settings, fingerprint(clients)) as progress:
-        if folder.summary.exists():
-            return json.loads(folder.summary.read_bytes())
+        if folder.is_finished():
+            return folder.results()
         simulation = _Simulation(settings, clients, folder, progress, pool)
         simulation.train(on_round)
         return simulation.summarise()

@@ -1,7 +1,7 @@
 """What the training loop, the exchange, the scoring and the export need from a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import torch
@@ -26,6 +26,8 @@ class Method(nn.Module, ABC):
     server: ClassVar[type[Server]] = Server
     defaults: ClassVar[Mapping[str, float]] = {}
     """The method's own settings. Both halves of it find their values in `options`."""
+    candidates: ClassVar[Mapping[str, Sequence[float]]] = {}
+    """Values of some of them, among which `fedmrl reproduce` chooses on validation data."""
     skips_padding = False
     """Set beside a `loss` that leaves out rows labelled -100, as `cross_entropy` does. A new loss inherits nothing."""
 

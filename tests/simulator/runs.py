@@ -1,10 +1,14 @@
-"""Small simulations as real processes, and what they leave."""
+"""Small simulations, as real processes or within this one, and what they leave."""
 
 import hashlib
 import json
 import subprocess
 import sys
 import time
+
+import psutil
+
+from simulator import worker
 
 SMALL = ["--data", "digits", "--clients", "12", "--participation", "0.25", "--rounds", "12", "--epochs", "1"]
 SMALL += ["--recipe", "edge", "--models", "tiny,cnn-5", "--dropout", "0.2", "--device", "cpu"]
@@ -29,6 +33,29 @@ def wait_for(condition, process):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def all_gone(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    return all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+class Here:
+    """A pool that runs the workers' own code in this process. A `forgetful` one has a new worker for each job."""
+
+    def __init__(self, forgetful=False):
+        self.forgetful = forgetful
+
+    def begin(self, settings, task):
+        return worker.begin(settings, task, "cpu")
+
+    def run(self, jobs):
+        if not self.forgetful:
+            return [worker.run(job, "cpu") for job in jobs]
+        return [worker._seats.clear() or worker.run(job, "cpu") for job in reversed(jobs)][::-1]
+
+    def close(self):
+        pass
 
 
 def logged(out):

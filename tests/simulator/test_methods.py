@@ -12,29 +12,14 @@ from fedmrl.data import write_npz
 from fedmrl.errors import InputError
 from fedmrl.methods import Standalone
 from fedmrl.recipes import recipe_for
-from simulator import Settings, load_client, worker
+from simulator import Settings, load_client
 from simulator.methods import METHODS, method_for, with_method_spelled_out
 from simulator.rounds import simulate_on
-from tests.simulator.runs import logged, outcome
+from tests.simulator.runs import Here, logged, outcome
 from tests.synthetic import dataset
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "median_prototypes.py"
 ALL = [*METHODS, pytest.param(f"{EXAMPLE}:MedianPrototypes", id="example")]
-
-
-class Here:
-    """The workers' own code in this process. A `forgetful` one takes jobs backwards, each like a new worker."""
-
-    def __init__(self, forgetful=False):
-        self.forgetful = forgetful
-
-    def begin(self, settings, task):
-        return worker.begin(settings, task, "cpu")
-
-    def run(self, jobs):
-        if not self.forgetful:
-            return [worker.run(job, "cpu") for job in jobs]
-        return [worker._seats.clear() or worker.run(job, "cpu") for job in reversed(jobs)][::-1]
 
 
 @pytest.fixture(scope="module")

@@ -7,18 +7,13 @@ import sys
 import psutil
 import pytest
 
-from tests.simulator.runs import SMALL, logged, outcome, start, wait_for
+from tests.simulator.runs import SMALL, all_gone, logged, outcome, start, wait_for
 
 
 def test_more_workers_and_another_hash_seed_give_the_same_bits(cli, small_run, tmp_path):
     done = cli("simulate", *SMALL, "--workers", 2, "--out", tmp_path, env=os.environ | {"PYTHONHASHSEED": "7"})
     assert done.returncode == 0, done.stderr
     assert outcome(tmp_path) == outcome(small_run)
-
-
-def all_gone(processes):
-    _, alive = psutil.wait_procs(processes, timeout=20)
-    return all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
 def test_a_run_resumes_to_the_same_bits_after_ctrl_c_and_kill_9(cli, small_run, tmp_path):
