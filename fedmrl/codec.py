@@ -1,6 +1,6 @@
 """Weights to bytes and back, for downloads and uploads alike.
 
-Below 32 bits, each row of a matrix or filter bank is rounded to whole multiples of its own step, and the multiples are
+Below 32 bits, each row of a matrix or filter bank is rounded to the nearest multiples of its own step, and those are
 Huffman coded, which saves about one more bit a weight. Vectors and scalars are few and sensitive, and stay exact.
 """
 
@@ -19,12 +19,11 @@ MAX_WEIGHTS = 64_000_000
 _CODES, _STEPS = "__codes__", "__steps__"
 
 
-def encode(weights: Weights, bits: int = 32, rng: np.random.Generator | None = None) -> bytes:
-    """With `rng`, rounding is stochastic and so unbiased. Without it, each value goes to its nearest multiple."""
+def encode(weights: Weights, bits: int = 32) -> bytes:
     rounded = _to_round(weights, bits)
     arrays = {name: array for name, array in weights.items() if name not in rounded}
     if rounded:
-        codes, steps = zip(*(_quantise(array, bits, rng) for array in rounded.values()), strict=True)
+        codes, steps = zip(*(_quantise(array, bits) for array in rounded.values()), strict=True)
         huffman = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
         arrays[_CODES] = np.frombuffer(huffman.compress(np.concatenate(codes).data) + huffman.flush(), np.uint8)
         arrays[_STEPS] = np.concatenate(steps)
@@ -45,8 +44,7 @@ def decode(payload: bytes, max_weights: int = MAX_WEIGHTS) -> Weights:
 def as_decoded(weights: Weights, bits: int) -> Weights:
     """What `decode` makes of `encode(weights, bits)`, without the cost of the bytes."""
     return weights | {
-        name: _multiply_out(*_quantise(array, bits, None), array.shape)
-        for name, array in _to_round(weights, bits).items()
+        name: _multiply_out(*_quantise(array, bits), array.shape) for name, array in _to_round(weights, bits).items()
     }
 
 
@@ -54,12 +52,12 @@ def _to_round(weights: Weights, bits: int) -> Weights:
     return {name: weights[name] for name in sorted(weights) if bits < 32 and weights[name].ndim > 1}
 
 
-def _quantise(array: np.ndarray, bits: int, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+def _quantise(array: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     largest = 2 ** (bits - 1) - 1
     rows = array.reshape(len(array), -1)
     steps = np.abs(rows).max(axis=1) / np.float32(largest)
     multiples = rows / np.where(steps > 0, steps, np.float32(1))[:, None]
-    multiples += rng.random(rows.shape, np.float32) if rng else np.float32(0.5)
+    multiples += np.float32(0.5)
     return np.floor(multiples).clip(-largest, largest).astype(np.int8).ravel(), steps
 
 

@@ -38,7 +38,7 @@ def weights_of(snapshot: bytes) -> dict[str, np.ndarray]:
 def _noise(shapes: str, bits: int) -> bytes:
     random = np.random.default_rng(0)
     change = {name: np.asarray(random.normal(0, 1e-4, shape), kind) for name, shape, kind in json.loads(shapes)}
-    return codec.encode(change, bits, random)
+    return codec.encode(change, bits)
 
 
 @lru_cache(maxsize=1)

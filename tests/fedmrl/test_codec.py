@@ -20,10 +20,11 @@ def weights_of(shapes, seed=0, scale=1.0):
 
 
 @seeded
-@given(shapes, st.sampled_from([2, 3, 4, 7, 8, 32]), st.sampled_from([0.0, 1e-20, 1.0, 1e9]), st.booleans())
-def test_each_value_comes_back_within_its_rows_step(shapes, bits, scale, stochastic):
+@given(shapes, st.sampled_from([2, 3, 4, 7, 8, 32]), st.sampled_from([0.0, 1e-20, 1.0, 1e9]))
+def test_each_value_comes_back_within_half_of_its_rows_step(shapes, bits, scale):
     weights = weights_of(shapes, scale=scale)
-    back = codec.decode(codec.encode(weights, bits, np.random.default_rng(0) if stochastic else None))
+    back = codec.decode(codec.encode(weights, bits))
+    np.testing.assert_equal(codec.as_decoded(weights, bits), back)
 
     assert back.keys() == weights.keys()
     for name, array in weights.items():
@@ -32,17 +33,11 @@ def test_each_value_comes_back_within_its_rows_step(shapes, bits, scale, stochas
             assert np.array_equal(back[name], array)
         else:
             step = np.abs(array).max(axis=tuple(range(1, array.ndim)), keepdims=True) / (2 ** (bits - 1) - 1)
-            assert (np.abs(back[name] - array) <= step * (1.001 if stochastic else 0.501)).all()
-
-
-def test_stochastic_rounding_is_unbiased():
-    weights, rng = {"w": np.float32([[1.0, 0.3, -0.1, 0.0]])}, np.random.default_rng(0)
-    mean = np.mean([codec.decode(codec.encode(weights, 2, rng))["w"] for _ in range(2000)], axis=0)
-    assert mean == pytest.approx(weights["w"], abs=0.03)
+            assert (np.abs(back[name] - array) <= step * 0.501).all()
 
 
 def test_four_bits_take_under_half_a_byte_a_weight():
-    assert len(codec.encode(weights_of([(128, 720)]), 4, np.random.default_rng(0))) < 128 * 720 * 0.45
+    assert len(codec.encode(weights_of([(128, 720)]), 4)) < 128 * 720 * 0.45
 
 
 @seeded
