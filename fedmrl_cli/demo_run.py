@@ -128,7 +128,7 @@ def _summarise(out: Path, federation: aggregator.Federation, settings: DemoSetti
         variants=[device["variant"] for device in devices],
         bytes_up=sum(record.bytes_up for record in history),
         bytes_down=sum(record.bytes_down for record in history),
-        samples=sum(record.samples for record in history) * settings.recipe.epochs,
+        samples=sum(record.samples or 0 for record in history) * settings.recipe.epochs,
         seconds=sum(record.seconds for record in history),
         settings=settings.model_dump(mode="json") | {"rounds": len(history), "partition": PARTITION},
         devices=devices,

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from benchmarks.fleet import tally
 from benchmarks.fleet.crowd import LightDevice
 from benchmarks.fleet.rig import Rig, on_loopback, wait_for
+from simulator.faults import corrupt
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 HOSTILE = "<img src=x onerror=\"document.title='hit'\"><b>a/b+#</b>" + "w" * 150
@@ -96,3 +97,20 @@ def test_a_thousand_devices_can_be_searched_on_a_phone_and_their_text_stays_text
     page.locator("#search").fill("xxx")
     expect(page.locator("#devices td.name")).to_have_count(1)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_device_that_stands_out_round_after_round_is_marked_and_one_that_does_once_is_not(opened):
+    rig, federation, page = opened
+
+    def train(device, job):
+        update, samples = tally.count(device, job)
+        loud = device.name == "d1" or (device.name, job.round) == ("d2", 5)
+        return corrupt(update, "scale", 32) if loud else update, samples
+
+    federation.change(min_clients=5)
+    lines = federation.invite([f"d{slot}" for slot in range(5)])
+    rig.run_crowd([LightDevice.invited_by(line, train) for line in lines.values()])
+    expect(page.locator("#rounds")).to_have_text("5 of 5")
+    expect(page.locator("#devices tr.marked td.name")).to_have_text(["d1"])
+    page.locator("#filter").select_option("standing out")
+    expect(page.locator("#devices td.error")).to_have_text(["Stands out: its updates are far larger than the others'."])

@@ -62,6 +62,15 @@ def device(tmp_path, caplog):
     return Device(tmp_path)
 
 
+def test_for_secure_sums_a_round_that_comes_again_gives_another_update(device):
+    def train(round):
+        workshop = device.open()
+        workshop.never_repeats = True
+        return workshop.train(device.snapshot, round, 3).payload
+
+    assert len({train(round) for round in (1, 2, 2, 1, 2)}) == 5
+
+
 def test_rounds_equal_a_bare_learners_across_restarts_exports_and_repeats(device):
     bare = Learner("pi", device.task, RECIPE, "tiny", 3, Hardware.choose("cpu", threads=1))
     for round in (1, 2, 3):

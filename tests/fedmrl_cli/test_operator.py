@@ -45,6 +45,16 @@ def test_the_operators_commands_work_while_nothing_is_served(cli, tmp_path):
     assert cli("status", fed).stdout.startswith("0 of 7 rounds finished: not being served\n")
 
 
+def test_defences_are_set_in_the_file_or_by_options_and_refused_where_they_clash(cli, federation):
+    file = federation.folder / "federation.toml"
+    file.write_text(file.read_text().replace("secure = false", "secure = true"))
+    assert "only sums of 3 or more devices" in cli("status", federation.folder).stdout
+    assert_refused(cli("serve", federation.folder, "--averaging", "Trimmed"), "ranks single updates")
+    assert_refused(cli("serve", federation.folder, "--epsilon", 8), "cannot be combined")
+    federation.change(secure=False, epsilon=8)
+    assert "epsilon 0 of 8 is spent" in cli("status", federation.folder).stdout
+
+
 def test_invite_says_when_only_this_machine_can_join(cli, federation):
     assert "--host" in cli("invite", federation.folder, "pi").stderr
 
