@@ -146,7 +146,7 @@ class Sizer:
         sizes = {}
 
         def note(tensor: torch.Tensor) -> torch.Tensor:
-            sizes[tensor.data_ptr()] = tensor.nbytes
+            sizes[id(tensor) if tensor.is_mkldnn else tensor.data_ptr()] = tensor.nbytes  # oneDNN's have no address
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
