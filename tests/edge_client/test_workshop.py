@@ -161,6 +161,11 @@ def test_options_are_remembered_contradictions_change_nothing_and_moved_data_is_
     assert device.open(data=moved).settings.options.data == str(moved)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_paper_model_is_sized_in_either_precision(precision, device):
+    assert device.open(model="cnn-5", precision=precision).settings.footprint.per_sample > 0
+
+
 def test_running_out_of_memory_halves_the_batch(device, caplog):
     too_much = "torch.empty(2**50)"
     workshop = device.open(model=device.own_model(f"{too_much} if self.training and 4 < len(x) < 8 else y"))
