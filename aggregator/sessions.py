@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
 from aggregator.store import Member
-from fedmrl.wire.envelope import Dropped, Envelope
+from fedmrl.wire.envelope import Dropped, Envelope, public_key
 from fedmrl.wire.invitation import proof
 from fedmrl.wire.messages import AGGREGATOR, Hello, Reason, Refusal, Welcome
 from fedmrl.wire.outbox import Outbox
-from fedmrl.wire.session import Session
+from fedmrl.wire.session import Session, session_key
 
 _REMEMBERED = 4
 _CLONED = "two devices are running with this identity, as after cloning an SD card; invite the copy by itself"
@@ -26,6 +28,7 @@ class _Offered:
     nonce: str
     process: str
     session: Session
+    exchange: str
 
 
 @dataclass
@@ -105,8 +108,11 @@ class Sessions:
             raise self._refuse(name, nonce, Reason.CLONED, hello.key)
         offer = next((offer for offer in peer.offered if offer.nonce == nonce), None)
         if not offer:
-            peer.offered.append(offer := _Offered(nonce, hello.process, Session()))
-        self._outbox.put(name, Session(nonce), Welcome(session=offer.session.id, clock=time.time()))
+            exchange = X25519PrivateKey.generate()
+            session = Session(key=session_key(exchange, hello.exchange))
+            peer.offered.append(offer := _Offered(nonce, hello.process, session, public_key(exchange)))
+        welcome = Welcome(session=offer.session.id, exchange=offer.exchange, clock=time.time())
+        self._outbox.put(name, Session(nonce), welcome)
 
     def _session(self, name: str, session: str) -> Session:
         peer = self.peers.setdefault(name, Peer())

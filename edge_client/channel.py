@@ -1,5 +1,9 @@
 """A device's authenticated channel to its aggregator: the handshake, and the checks on each packet."""
 
+from dataclasses import replace
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
 from edge_client.identity import Identity
 from fedmrl.wire.access import down_topic, up_topic
 from fedmrl.wire.envelope import Dropped, Envelope, public_key
@@ -7,7 +11,7 @@ from fedmrl.wire.invitation import Invitation, proof
 from fedmrl.wire.link import Endpoint, Link
 from fedmrl.wire.messages import AGGREGATOR, Body, Hello, Reason, Refusal, Welcome
 from fedmrl.wire.outbox import Outbox
-from fedmrl.wire.session import Session, new_token
+from fedmrl.wire.session import Session, new_token, session_key
 
 _NEW_INVITATION = "Ask the operator for a new one (`fedmrl invite FED {name} --replace`) and pass it as --invite."
 _REFUSALS = {
@@ -36,7 +40,8 @@ class Channel:
         self.session: Session | None = None
         self._nonce, key = new_token(), public_key(identity.key)
         entitled = proof(self._invitation.secret, self._invitation.federation, self._invitation.name, key)
-        self._hello = Hello(key=key, proof=entitled, process=new_token())
+        self._exchange = X25519PrivateKey.generate()
+        self._hello = Hello(key=key, proof=entitled, exchange=public_key(self._exchange), process=new_token())
 
     def greet(self) -> None:
         self.outbox.put(AGGREGATOR, Session(self._nonce), self._hello)
@@ -56,9 +61,11 @@ class Channel:
         if isinstance(body, Refusal) and (in_session or body.key == self._hello.key):
             self.session = None
         elif isinstance(body, Welcome) and not self.session:
-            self.session, self._nonce = Session(body.session), new_token()
+            self.session, self._nonce = Session(body.session, session_key(self._exchange, body.exchange)), new_token()
         elif self.session and in_session:
             self.session.accept(header)
+            if envelope.data:
+                return replace(envelope, data=memoryview(self.session.veil(header.sequence, envelope.data)))
         else:
             raise Dropped("session")
         return envelope

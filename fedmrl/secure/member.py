@@ -18,7 +18,7 @@ class Member:
         self._own_seed, self._mask_secret = shamir.new_secret(), shamir.new_secret()
         self._box_key = X25519PrivateKey.generate()
         self._mask_key = X25519PrivateKey.from_private_bytes(self._mask_secret)
-        self._keys = protocol.public_key(self._box_key) + protocol.public_key(self._mask_key)
+        self._keys = b"".join(key.public_key().public_bytes_raw() for key in (self._box_key, self._mask_key))
         self._held: dict[int, bytes] = {}
         """By position: a share of that member's own seed, then one of its mask key."""
 

@@ -48,14 +48,10 @@ def pieces(content: bytes, size: int) -> list[bytes]:
     return [content[start : start + size] for start in range(0, len(content), size)]
 
 
-def public_key(private: X25519PrivateKey) -> bytes:
-    return private.public_key().public_bytes_raw()
-
-
 def agree(private: X25519PrivateKey, public: bytes, context: bytes) -> bytes:
-    """The key that two members share if they have the same `context`. Raises `ValueError` for an unusable key."""
+    """The key that two sides share if they have the same `context`. Raises `ValueError` for an unusable key."""
     secret = private.exchange(X25519PublicKey.from_public_bytes(public))
-    return HKDF(SHA256(), KEY, None, b"fedmrl/v1 sum " + context).derive(secret)
+    return HKDF(SHA256(), KEY, None, b"fedmrl/v1 " + context).derive(secret)
 
 
 def add_masks(vector: np.ndarray, masks: Iterable[tuple[bytes, bool]]) -> None:

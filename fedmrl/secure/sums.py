@@ -35,4 +35,4 @@ def enter(summand: Summand, terms: bytes, minimum: int, base: str, *, seed: int,
 
 def _context(base: str, terms: bytes) -> bytes:
     """So no device can be singled out by giving the others a model or a grid that makes their updates vanish."""
-    return base.encode() + terms
+    return f"sum {base} ".encode() + terms

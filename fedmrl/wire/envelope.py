@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from pydantic import Field, ValidationError
 
 from fedmrl.wire.messages import Body, Count, Message, Name, Token
@@ -42,7 +43,7 @@ def seal(header: Header, key: Ed25519PrivateKey, data: bytes | memoryview = b"")
     return key.sign(_signed_bytes(content)) + content
 
 
-def public_key(key: Ed25519PrivateKey) -> str:
+def public_key(key: Ed25519PrivateKey | X25519PrivateKey) -> str:
     return key.public_key().public_bytes_raw().hex()
 
 

@@ -107,6 +107,8 @@ class Hello(Message):
     kind: Literal["hello"] = "hello"
     key: Hex32
     proof: Hex32
+    exchange: Hex32
+    """Its half of an X25519 exchange. The welcome has the other."""
     process: Token
     """New with each start. A restarted device never returns to an earlier one; a cloned device does."""
 
@@ -114,6 +116,7 @@ class Hello(Message):
 class Welcome(Message):
     kind: Literal["welcome"] = "welcome"
     session: Token
+    exchange: Hex32
     clock: float
 
 

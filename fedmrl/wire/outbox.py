@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedmrl.wire.envelope import Header, seal
-from fedmrl.wire.messages import Body, Chunk, Want
+from fedmrl.wire.messages import AGGREGATOR, Body, Chunk, Want
 from fedmrl.wire.session import Session
 
 _Waiting = tuple[str, Session, Body, bytes | memoryview]
@@ -38,6 +38,8 @@ class Outbox:
             return None
         recipient, session, body, data = lane.popitem(last=False)[1]
         session.sent += 1
+        if data and self._sender == AGGREGATOR:
+            data = session.veil(session.sent, data)
         header = Header(
             federation=self._federation,
             sender=self._sender,
