@@ -72,6 +72,11 @@ class Settings(Defences):
     batch_size: int | None = None
     lr: float | None = None
 
+    @field_validator("averaging", "recipe", mode="before")
+    @classmethod
+    def _lower_case(cls, name: Any) -> Any:
+        return name.strip().lower() if isinstance(name, str) else name
+
     @field_validator("host", "http_host")
     @classmethod
     def _has_no_port(cls, host: str) -> str:
@@ -131,7 +136,9 @@ class Settings(Defences):
 
 
 def read_settings(path: Path) -> Settings:
-    return Settings.checked(_parse(path).unwrap(), str(path))
+    if not (values := _parse(path).unwrap()):
+        raise InputError(f"{path}: is empty. Restore it, or write `format = 1` in it to take every default.")
+    return Settings.checked(values, str(path))
 
 
 def change_settings(path: Path, changes: dict[str, Any]) -> None:

@@ -77,6 +77,7 @@ class _Worker:
         charter = job.charter
         self._terms = self._terms.under(charter.defences, self._folder)
         if first:
+            log.info("Its updates go %s.", charter.defences.in_words())
             recipe = charter.defences.fit(charter.recipe)
             self._workshop = Workshop(self._folder, self._options, self._name, charter.task, recipe, charter.seed)
             self._workshop.never_repeats = charter.defences.secure

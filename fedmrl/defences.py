@@ -46,6 +46,13 @@ class Defences(BaseModel):
         """The fewest devices that an update is ever summed with, itself included."""
         return self.secure_minimum if self.secure else 1
 
+    def in_words(self) -> str:
+        """What happens to a device's updates."""
+        if self.secure:
+            return f"into secure sums of {self.secure_minimum} or more devices"
+        private = f", which publishes them under a privacy budget of epsilon {self.epsilon:g}" if self.epsilon else ""
+        return f"to the aggregator as they are{private}"
+
     def fit(self, recipe: Recipe) -> Recipe:
         """The recipe as it must be under these defences."""
         if recipe.averaging == "trimmed" and (self.secure or self.epsilon):

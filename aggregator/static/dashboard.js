@@ -35,7 +35,7 @@ function showStatus(devices) {
     online: `${count(online)} of ${count(devices.length - (states.revoked ?? 0))}`,
     traffic: bytes(status.bytes_up + status.bytes_down),
     doing: `${status.doing[0].toUpperCase()}${status.doing.slice(1)}.${status.paused && current ? " Pausing after it." : ""}`,
-    delivery: current
+    delivery: current?.selected
       ? `${count(current.delivered)} of ${count(current.selected)} delivered, quorum ${count(current.quorum)}, ` +
         (current.deadline_at > serverTime ? `deadline in ${duration(current.deadline_at - serverTime)}.` : "deadline passed.")
       : "",
@@ -43,7 +43,7 @@ function showStatus(devices) {
     known: `So far: ${task.classes.join(", ")}`,
   };
   for (const [id, text] of Object.entries(texts)) if (element(id).textContent !== text) element(id).textContent = text;
-  element("progress").value = current ? current.delivered / current.selected : 0;
+  element("progress").value = current?.selected ? current.delivered / current.selected : 0;
   Object.assign(element("rollback").querySelector("input"), { min: status.earliest_round, max: status.round });
 }
 

@@ -88,6 +88,17 @@ def test_a_mistake_in_the_settings_is_named(federation, old, new, cause):
         aggregator.Federation(federation.folder)
 
 
+def test_an_emptied_settings_file_is_not_taken_for_the_defaults(federation):
+    (federation.folder / "federation.toml").write_text("")
+    with pytest.raises(InputError, match="is empty"):
+        aggregator.Federation(federation.folder)
+
+
+def test_names_in_the_settings_may_have_any_letter_case(federation):
+    edit(federation, 'recipe = "paper"', 'recipe = "Paper"\naveraging = "Trimmed"')
+    assert aggregator.Federation(federation.folder).status().averaging == "trimmed"
+
+
 def test_settings_saved_by_notepad_are_read_and_comments_survive_a_change(federation):
     file = federation.folder / "federation.toml"
     file.write_bytes(("\ufeff# Ours, für später\n" + file.read_text()).replace("\n", "\r\n").encode())

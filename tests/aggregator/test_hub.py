@@ -61,6 +61,16 @@ def test_each_round_is_the_weighted_mean_and_every_device_gets_the_final_model(w
     assert wires.operator.status().states == {"finished": 3}
 
 
+def test_the_averaging_rule_follows_the_file_while_a_round_is_open(wires, lines):
+    devices = start(wires, lines, d2=never)
+    wires.run(5)
+    wires.operator.change(averaging="trimmed")
+    wires.run(2)
+    devices[2].train = tally.count
+    assert wires.run(60, lambda: devices[0].final)
+    assert not weights_of(devices[0].final)["share"].any(), "each slot has one voter of three, who is trimmed"
+
+
 def test_the_timer_alone_closes_a_round_after_a_device_dies(wires, lines):
     dying = start(wires, lines, d2=never)[2]
     wires.run(5)
