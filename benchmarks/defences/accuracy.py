@@ -9,16 +9,19 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fedmrl.defences import Defences
+from fedmrl.hardware import Hardware
+from fedmrl.learner import Learner
 from fedmrl.recipes import recipe_for
 from simulator import Settings, simulate
+from simulator.clients import make_clients
 from simulator.faults import FAULTS, assign_faults
-from simulator.methods import title
+from simulator.folder import RunFolder
+from simulator.methods import method_for
 
 BENCHMARK = {"data": "cifar100", "clients": 100, "participation": 0.1, "partition": "classes:10"}
 RULES = ("bounded", "trimmed", "mean")
 SHARE = 0.2
 EPSILONS = (2, 8, 32)
-PRIVATE_METHODS = ("fedmrl", "fedavg-ft")
 
 # Under `edge`, fedavg trains the shared model to the same bits as fedmrl, and only single-small is compared.
 RUNS: dict[str, dict[str, Any]] = {
@@ -27,11 +30,7 @@ RUNS: dict[str, dict[str, Any]] = {
         for rule in RULES
         for kind in (None, *FAULTS)
     },
-    **{
-        f"{method}-epsilon-{epsilon}": {"method": method, "defences": Defences(epsilon=epsilon)}
-        for method in PRIVATE_METHODS
-        for epsilon in EPSILONS
-    },
+    **{f"epsilon-{epsilon}": {"defences": Defences(epsilon=epsilon)} for epsilon in EPSILONS},
     "standalone": {"method": "standalone"},
     "secure-clean": {"method": "fedavg", "defences": Defences(secure=True)},
     "secure-scale": {"method": "fedavg", "defences": Defences(secure=True), "faulty": f"scale:{SHARE}"},
@@ -48,26 +47,45 @@ def honest_accuracy(summary: dict[str, Any]) -> float:
     return fmean(score["single-small"] for name, score in scores if name not in faulty)
 
 
+def fine_tuned(run: Path) -> float:
+    """The accuracy of FedAvg with fine-tuning, which would have trained the very same shared model as this run."""
+    if not (kept := run / "fedavg-ft.json").exists():
+        folder = RunFolder(run)
+        clients, settings = make_clients(folder.settings().model_copy(update={"method": "fedavg-ft"}))
+        snapshot, scores = folder.shared_model(folder.progress()).snapshot(settings.recipe), []
+        hardware = Hardware.choose("cpu", settings.precision, threads=1)
+        for name, client in clients.items():
+            learner = Learner(
+                name, client.data.task, settings.recipe, client.model, settings.seed, hardware, method_for(settings)
+            )
+            learner.settle(snapshot, client.data)
+            scores.append(learner.evaluate(client.data.test)["single-small"])
+        kept.write_text(json.dumps(fmean(scores)))
+    return json.loads(kept.read_text())
+
+
 def print_tables(done: Summaries) -> None:
     kinds = ("clean", *FAULTS)
     print("| honest clients' single-small |", " | ".join(kinds), "|")
     for rule in (*RULES, "secure"):
         found = (done.get(f"{rule}-{kind}") for kind in kinds)
         print(f"| {rule} |", " | ".join(f"{honest_accuracy(each):.1f}" if each else "" for each in found), "|")
-    print("\n| run | accuracy | single-small | noise multiplier | clip |")
+    print("\n| run | accuracy | single-small | FedAvg with fine-tuning | noise multiplier | clip |")
     for name, summary in done.items():
-        if (spent := summary.get("privacy")) or name == "standalone":
-            shared = summary["accuracy_by_variant"].get("single-small")
-            rest = f"{shared:.1f} | {spent['noise_multiplier']:.3f} | {spent['clip']:.3f}" if spent else "| |"
-            print(f"| {name} | {summary['accuracy']:.1f} | {rest} |")
+        if spent := summary.get("privacy"):
+            scores = (summary["accuracy"], summary["accuracy_by_variant"]["single-small"], summary["fine_tuned"])
+            cells = [*(f"{score:.1f}" for score in scores), f"{spent['noise_multiplier']:.3f}", f"{spent['clip']:.3f}"]
+            print(f"| {name} |", " | ".join(cells), "|")
+        elif name == "standalone":
+            print(f"| {name} | {summary['accuracy']:.1f} |")
 
 
 def plot(done: Summaries, file: Path) -> None:
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
-    for method in PRIVATE_METHODS:
-        found = {each: summary["accuracy"] for each in EPSILONS if (summary := done.get(f"{method}-epsilon-{each}"))}
-        axes.plot(list(found), list(found.values()), "o-", label=title(method))
+    for key, label in [("accuracy", "FedMRL"), ("fine_tuned", "FedAvg with fine-tuning")]:
+        found = {each: summary[key] for each in EPSILONS if (summary := done.get(f"epsilon-{each}"))}
+        axes.plot(list(found), list(found.values()), "o-", label=label)
     for name, label, style in [("standalone", "Standalone", "--"), ("bounded-clean", "FedAvg with no privacy", ":")]:
         if name in done:
             axes.axhline(done[name]["accuracy"], color="grey", linestyle=style, label=label)
@@ -97,8 +115,11 @@ def main() -> None:
         simulate(settings, folders[name], workers=options.workers)
     files = {name: folder / "summary.json" for name, folder in folders.items()}
     done = {name: json.loads(file.read_bytes()) for name, file in files.items() if file.exists()}
+    private = [name for name, summary in done.items() if "privacy" in summary]
+    for name in private:
+        done[name]["fine_tuned"] = fine_tuned(folders[name])
     print_tables(done)
-    if any("privacy" in summary for summary in done.values()):
+    if private:
         plot(done, options.out / "privacy.png")
 
 
