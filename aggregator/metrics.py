@@ -17,6 +17,7 @@ class _FederationCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status, last = self._federation.status(), self._federation.history(last=1)
         awaited = len(status.current.waiting_for) if status.current else 0
+        spent = status.privacy.epsilon if status.privacy else None
         for name, meaning, value in [
             ("rounds_finished", "Finished rounds.", status.round),
             ("rounds_planned", "Planned rounds.", status.rounds),
@@ -24,7 +25,7 @@ class _FederationCollector(Collector):
             ("broker_connected", "1 while the aggregator is connected to its broker.", status.broker_connected),
             ("awaited_devices", "Devices that the open round waits for.", awaited),
             ("accuracy_percent", "Mean validation accuracy in the last round.", status.accuracy),
-            ("epsilon_spent", "What is spent of the privacy budget.", status.privacy and status.privacy.epsilon),
+            ("epsilon_spent", "What is spent of the privacy budget.", spent),
             ("round_duration_seconds", "How long the last round took.", last[0].seconds if last else None),
             ("round_closed_timestamp_seconds", "When the last round closed.", last[0].closed_at if last else None),
         ]:

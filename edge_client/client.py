@@ -33,8 +33,10 @@ def run_client(
     with hold_folder(folder):
         identity.save(folder)
         log.info("%s is calling %s.", identity.invitation.name, identity.access.url)
-        terms, profile = Terms.of(folder), dict(read_profile().coarse())
-        connection = Connection(identity, Agent(identity, profile, time.monotonic(), terms.receipt))
+        terms = Terms.of(folder)
+        connection = Connection(
+            identity, Agent(identity, dict(read_profile().coarse()), time.monotonic(), terms.receipt)
+        )
         try:
             return _Worker(folder, options, identity.invitation.name, connection, terms).run()
         except BaseException as error:

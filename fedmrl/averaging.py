@@ -3,11 +3,12 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from statistics import median_low
 
 import numpy as np
 
-from fedmrl.screening import NORM_BOUND, Traits, capped_counts, sizes
+from fedmrl.screening import NORM_BOUND, Traits, capped_counts, reversals, sizes
 from fedmrl.tensors import GROUPS, Norms, Weights, flatten, floats, scaled, unflatten
 
 TRIM = 0.2
@@ -25,7 +26,7 @@ class Contribution:
 
 
 Rule = Callable[[Sequence[Contribution], Norms], tuple[Weights, Norms]]
-"""Also takes the usual norms of the round before, and returns this round's. An empty change means no step."""
+"""Also takes the usual norms of the round before, and returns this round's."""
 
 
 def mean(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weights, Norms]:
@@ -38,8 +39,6 @@ def mean(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weights, 
 def bounded(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weights, Norms]:
     """The weighted mean, without reversed updates, and with each count and norm capped at a multiple of the median."""
     kept, traits = _screened(contributions)
-    if not kept:
-        return {}, usual
     counts, (factors, now) = capped_counts(traits), _bounds(traits, usual)
     shares = _by_contribution({group: factor * counts / counts.sum() for group, factor in factors.items()})
     return _weighted_sum(kept, shares), now
@@ -51,8 +50,6 @@ def trimmed(contributions: Sequence[Contribution], usual: Norms) -> tuple[Weight
     Updates are first screened and bounded, since a round can draw more faulty devices than it trims.
     """
     kept, traits = _screened(contributions)
-    if not kept:
-        return {}, usual
     (factors, now), like = _bounds(traits, usual), kept[0].change()
     cut, middle = max(int(TRIM * len(kept)), len(kept) > 2), flatten(like)
     with tempfile.TemporaryFile() as spool:
@@ -70,8 +67,9 @@ RULES: dict[str, Rule] = {"mean": mean, "bounded": bounded, "trimmed": trimmed}
 
 
 def _screened(contributions: Sequence[Contribution]) -> tuple[list[Contribution], list[Traits]]:
-    sound = [(each, traits) for each in contributions if not (traits := each.traits()).reversed]
-    return [each for each, _ in sound], [traits for _, traits in sound]
+    traits = [each.traits() for each in contributions]
+    sound = [not is_reversed for is_reversed in reversals(traits)]
+    return list(compress(contributions, sound)), list(compress(traits, sound))
 
 
 def _bounds(traits: Sequence[Traits], usual: Norms) -> tuple[dict[str, np.ndarray], Norms]:

@@ -13,20 +13,15 @@ NORM_BOUND = 2.0
 WEIGHT_BOUND = 5.0
 
 _CHANCE = 2.0
-"""How far along the filters an update may point, in standard deviations of a random direction."""
-_CONFIDENCE_GAP = 0.05
+_CONFIDENCE_GAP = 0.03
 
 
 @dataclass(frozen=True)
 class Traits:
     samples: int
     norms: Norms
-    reversed: bool
-    """It lengthens the filters that feed a normalisation layer.
-
-    Their gradient is at right angles to them whatever the data, and weight decay pulls them in. So training never moves
-    them outwards along the direction that they began in, and an update that does is training run backwards.
-    """
+    outwards: float
+    """How far it points along the filters that feed a normalisation layer, in deviations of a random direction."""
     confidence: float
     """The cosine between the header and its change. Labels that contradict the model pull it down."""
 
@@ -36,7 +31,17 @@ class Traits:
         filters = [name for name in base if base[name].ndim > 2 and f"{name.rpartition('.')[0]}.bias" not in base]
         outwards = _cosine(change, base, filters) * math.sqrt(sum(base[name].size for name in filters))
         confidence = _cosine(change, base, [name for name in base if name == "header.weight"])
-        return cls(samples, norms(change), outwards > _CHANCE, confidence)
+        return cls(samples, norms(change), outwards, confidence)
+
+
+def reversals(traits: Sequence[Traits]) -> list[bool]:
+    """Which updates are training run backwards. Those of at least half of the round are not.
+
+    The gradient of a normalised filter is at right angles to it whatever the data, and weight decay pulls it in. So
+    updates point inwards, however unlike their devices are. A recipe without weight decay may turn that round for all.
+    """
+    usually_inwards = median_low(each.outwards for each in traits) < 0
+    return [usually_inwards and each.outwards > _CHANCE for each in traits]
 
 
 def capped_counts(traits: Sequence[Traits]) -> np.ndarray:
@@ -53,15 +58,16 @@ def standing_out(traits: Mapping[str, Traits]) -> dict[str, str]:
     """The devices whose update is unlike the rest of its round, and how."""
     if not traits:
         return {}
-    lengths, found = sizes(list(traits.values()), "weights"), {}
-    usual_length, usual = median_low(lengths), median(each.confidence for each in traits.values())
-    spread = median(abs(each.confidence - usual) for each in traits.values())
-    for (name, each), length in zip(traits.items(), lengths, strict=True):
-        if each.reversed:
+    everyone, found = list(traits.values()), {}
+    lengths = sizes(everyone, "weights")
+    usual_length, usual = median_low(lengths), median(each.confidence for each in everyone)
+    spread = median(abs(each.confidence - usual) for each in everyone)
+    for name, each, length, is_reversed in zip(traits, everyone, lengths, reversals(everyone), strict=True):
+        if is_reversed:
             found[name] = "reversed"
         elif length > NORM_BOUND * usual_length:
             found[name] = "oversized"
-        elif each.confidence < usual - max(_CONFIDENCE_GAP, 3 * spread):
+        elif each.confidence < usual - max(_CONFIDENCE_GAP, 2 * spread):
             found[name] = "contrary"
     return found
 

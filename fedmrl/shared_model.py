@@ -86,7 +86,7 @@ class SharedModel:
             for i, update in enumerate(ordered)
         ]
         change, usual_norms = RULES[recipe.averaging](contributions, self.usual_norms)
-        return self.stepped(change, usual_norms, recipe) if change else self
+        return self.stepped(change, usual_norms, recipe)
 
     def stepped(self, change: Weights, usual_norms: Norms, recipe: Recipe) -> "SharedModel":
         """The model after the server's optimiser has taken in a round's averaged change."""

@@ -120,4 +120,4 @@ def test_an_update_that_lengthens_normalised_filters_is_left_out(recipe, bias, e
     start = SharedModel({"conv.weight": filters} | bias)
     honest, flipped = (update(str(sign), 10, **{"conv.weight": sign * 0.1 * filters}, **bias) for sign in (-1, 1))
     assert start.advance([honest, flipped], recipe).weights["conv.weight"] == pytest.approx(expected * filters)
-    assert (start.advance([flipped], recipe) is start) == (not bias)
+    assert start.advance([flipped], recipe).weights["conv.weight"] == pytest.approx(1.1 * filters), "unless most do"

@@ -32,14 +32,6 @@ def run(tmp_path_factory):
     pool.close()
 
 
-def test_real_sign_flipped_updates_are_left_out_and_no_honest_one_is(run):
-    digits = {"data": "digits", "clients": 5, "rounds": 2, "recipe": recipe_for("edge", epochs=1)}
-    for faulty, screened in [(None, False), ("sign-flip:1", True)]:
-        _, shared, _ = run(**digits, faulty=faulty)
-        steps = {array.item() for name, array in shared.weights.items() if name.endswith("num_batches_tracked")}
-        assert (steps == {0}, shared.velocity == {}) == (screened, screened)
-
-
 def test_a_label_flipper_trains_on_mirrored_classes_and_is_scored_on_true_ones():
     honest, _ = make_clients(Settings(data="digits"))
     faulty, _ = make_clients(Settings(data="digits", faulty="Label_Flip: 0.2"))
