@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import math
 import runpy
 from functools import cache, partial
 from importlib import import_module
@@ -113,9 +114,13 @@ def _flaw(kind: Any, name: str) -> str | None:
     for key, value in kind.defaults.items():
         if key in Recipe.model_fields:
             return f"its option '{key}' has the name of a recipe's setting, so --set could not reach it"
-        if not isinstance(value, int | float):
-            return f"its option '{key}' must be a number"
+        if not _is_option(value):
+            return f"its option '{key}' must be a number of at least 0"
     for key, values in kind.candidates.items():
-        if key not in kind.defaults or not isinstance(values, list | tuple):
+        if key not in kind.defaults or not isinstance(values, list | tuple) or not all(map(_is_option, values)):
             return f"its candidates for '{key}' must be a list of numbers for an option in its defaults"
     return None
+
+
+def _is_option(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < math.inf

@@ -40,7 +40,7 @@ class CustomServer(Server, ABC):
         return 32
 
     def downloads(self, state: SharedModel, labels: Mapping[str, np.ndarray]) -> dict[str, bytes]:
-        tensors, distinct = as_tensors(state.weights), dict[bytes, bytes]()
+        tensors, distinct = _copied(state), dict[bytes, bytes]()
 
         def encoded(name: str) -> bytes:
             content = codec.encode(as_arrays(self.download(tensors, name, torch.tensor(np.unique(labels[name])))))
@@ -52,14 +52,17 @@ class CustomServer(Server, ABC):
         if not updates:
             return state
         uploads = [_decoded(update) for update in sorted(updates, key=lambda update: update.name)]
-        # In name order, because a state that was saved and read back must give the same bits.
-        tensors = {name: torch.tensor(state.weights[name]) for name in sorted(state.weights)}
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # the same bits on any machine size
         try:
-            return SharedModel(as_arrays(self.step(tensors, uploads, round)))
+            return SharedModel(as_arrays(self.step(_copied(state), uploads, round)))
         finally:
             torch.set_num_threads(threads)
+
+
+def _copied(state: SharedModel) -> Tensors:
+    """In name order, because a state that was saved and read back must give the same bits."""
+    return {name: torch.tensor(state.weights[name]) for name in sorted(state.weights)}
 
 
 def _decoded(update: Update) -> Upload:

@@ -10,7 +10,7 @@ _FACTORS = (":left", ":values", ":right")
 
 def cut(tensors: Tensors, energy: float) -> Tensors:
     """Keep the fewest singular values whose squares make up the share `energy`, where that is smaller than dense."""
-    kept = {}
+    kept: Tensors = {}
     for name, tensor in tensors.items():
         has_spectrum = tensor.ndim > 1 and 0 < tensor.abs().max() < torch.inf
         factors = _factors(tensor.flatten(1).cpu(), energy) if has_spectrum else ()

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from simulator.paper.budgets import TRAINING_SAMPLES, Budget
 from simulator.paper.cells import Cell
 from simulator.paper.study import Study
 from simulator.settings import Settings
 
-_EFFORT = {"standalone": 0.6, "lg-fedavg": 0.6, "fedavg": 0.45, "fedavg-ft": 0.45}
-_EFFORT |= dict.fromkeys(["fd", "fedproto", "fedgh"], 0.8)
-"""A sample's time against FedMRL's, roughly, from `benchmarks.methods`. It only serves the estimate."""
-_LARGEST_MODELS = 1.5
+# Rough times against an epoch of FedMRL under `paper`, from `benchmarks.methods`. They serve only the estimate.
+_AN_EPOCH = dict.fromkeys(["standalone", "lg-fedavg", "fd", "fedproto", "fedgh", "fedtgp"], 0.6)
+_AN_EPOCH |= {"fedavg": 0.45, "fedavg-ft": 0.45}
+_ONCE_A_ROUND = {"fd": 0.2, "fedproto": 0.2, "fedgh": 0.2, "fedtgp": 1.1, "fedkd": 0.25}
+_EDGE_ADDS = 1.5
+_HOMOGENEOUS_TIMES = 1.5
 _SCORING = 12_000
 """Reading the data and scoring all clients takes about as long as training on this many samples."""
 
@@ -55,7 +58,7 @@ class Plan:
         by_exhibit: dict[str, dict[Cell, Settings]] = {}
         for cell, settings in (self.trials | guessed | self.settled()).items():
             by_exhibit.setdefault(cell.exhibit, {})[cell] = settings
-        lines, seen = [], set()
+        lines, seen = [], set[Path]()
         for exhibit, cells in by_exhibit.items():
             runs = {self.study.run_for(settings).path: settings for settings in cells.values()}
             new = [each for path, each in runs.items() if path not in seen and not self.is_finished(each)]
@@ -78,8 +81,9 @@ def samples_a_round(settings: Settings) -> int:
 
 def effort_a_round(settings: Settings) -> float:
     """In samples of FedMRL under the recipe `paper`."""
-    effort = _EFFORT.get(settings.method, 1.0) * (_LARGEST_MODELS if len(settings.models) == 1 else 1)
-    return effort * samples_a_round(settings)
+    epoch = _AN_EPOCH.get(settings.method, 1.0) * (_HOMOGENEOUS_TIMES if len(settings.models) == 1 else 1)
+    epoch += _EDGE_ADDS if settings.recipe.name == "edge" else 0
+    return (epoch + _ONCE_A_ROUND.get(settings.method, 0) / settings.recipe.epochs) * samples_a_round(settings)
 
 
 def in_words(seconds: float) -> str:

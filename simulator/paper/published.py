@@ -33,7 +33,7 @@ CLIENTS_BETTER_THAN_FEDPROTO = {("cifar10", 100): "87", ("cifar100", 100): "99"}
 """In percent."""
 
 SOURCE = (
-    "Published numbers are from Yi et al., pFedES (AAAI 2025), at the full budget. "
+    "Published numbers are from Yi et al., pFedES (AAAI 2025), whatever the budget here. "
     "FedMRL's is derived from the margins in its abstract."
 )
 

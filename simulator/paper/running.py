@@ -97,15 +97,12 @@ def reproduce(
 def _estimate(pool: Pool, data: str, runs: int, effort: float) -> Estimate:
     """From a few real rounds. The fastest is the one that had least to load and compile."""
     cell = Cell("table1", data, 100, "fedmrl", "paper", 0, usual_partition(data))
-    speeds: list[float] = []
+    settings, seconds = cell.settings(budget_for("full", None, _TIMED_ROUNDS, 1)), list[float]()
     with tempfile.TemporaryDirectory(prefix="fedmrl-") as folder:
-        settings = cell.settings(budget_for("full", None, _TIMED_ROUNDS, 1))
-        summary = simulate_on(
-            pool, settings, Path(folder), lambda line: speeds.append(line["samples"] / line["seconds"])
-        )
+        summary = simulate_on(pool, settings, Path(folder), lambda line: seconds.append(line["seconds"]))
     workers = summary["hardware"]["workers"]
     side_by_side = min(max(1, len(workers) / CLIENTS_A_ROUND), runs)
-    return Estimate(effort / (max(speeds) * side_by_side), workers)
+    return Estimate(effort / effort_a_round(settings) * min(seconds) / side_by_side, workers)
 
 
 class _Stopped(Exception):

@@ -1,13 +1,13 @@
 """The finished runs of one table or figure of a study."""
 
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from simulator.paper.cells import BENCHMARKS, Cell
-from simulator.reports.results import Run, counted, grouped
+from simulator.reports.results import Key, Run, counted, grouped
+from simulator.reports.tables import PLUS_MINUS
 
-Key = TypeVar("Key", bound=Hashable)
+ROW_COLUMNS = ("Data", "N", "Method")
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,8 @@ class CellRuns:
 
         cells = sorted(self.found, key=lambda cell: (cell.clients, cell.recipe != "paper"))
         lengths = dict.fromkeys(f"{self.found[cell].length} at {where(cell)}" for cell in cells)
-        points = grouped(cells, lambda cell: tuple(value for key, value in vars(cell).items() if key != "seed"))
-        fewest, *_, most = sorted(2 * [len(seeds) for seeds in points.values()])
+        points = grouped(cells, lambda cell: replace(cell, seed=0))
+        fewest, most = min(map(len, points.values())), max(map(len, points.values()))
         seeds = f"{fewest} to " * (fewest < most) + counted(most, "seed")
-        spread = ", as mean and standard deviation" * (most > 1)
+        spread = f", mean {PLUS_MINUS} sd" * (most > 1)
         return f"{self.budget.capitalize()} budget: {', '.join(lengths)}; {seeds}{spread}."
-
-
-ROW_COLUMNS = ("Data", "N", "Method")

@@ -16,7 +16,7 @@ from simulator.reports.results import ACCURACY_COLUMNS, ACCURACY_NOTE, COST_COLU
 from simulator.reports.tables import Table, Value
 
 _NAMED = ("method", "recipe name", "data", "clients", "partition", "rounds", "recipe epochs")
-_NO_PART_OF_THE_SETTING = ("seed", "paper_metrics")
+_MAY_DIFFER_IN_A_ROW = ("seed", "paper_metrics")
 
 
 def comparison(runs: Sequence[Run]) -> Exhibit:
@@ -34,7 +34,7 @@ def comparison(runs: Sequence[Run]) -> Exhibit:
         rows.append([number, *names, *accuracies(group), _published(first), *costs(group)])
         curves = [{line["round"]: line["validation_accuracy"] for line in run.rounds} for run in group]
         panels.curve(axes, f"{number}. {method} ({first.folder.path.name})", curves, smoothed=False)
-    header = ["", "Runs", "Method", "Recipe", "Data", "N", "Partition", "Length", "Other settings"]
+    header = ["Row", "Runs", "Method", "Recipe", "Data", "N", "Partition", "Length", "Other settings"]
     table = Table([*header, *ACCURACY_COLUMNS, "Published", *COST_COLUMNS], rows, labels=len(header))
     note = f"{ACCURACY_NOTE} Those two and the FLOPs need --paper-metrics. Seeds give a mean and standard deviation."
     footer = (
@@ -44,7 +44,7 @@ def comparison(runs: Sequence[Run]) -> Exhibit:
 
 
 def _setting(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flattened(settings).items() if key not in _NO_PART_OF_THE_SETTING}
+    return {key: value for key, value in flattened(settings).items() if key not in _MAY_DIFFER_IN_A_ROW}
 
 
 def _differences(run: Run, everyone: Sequence[Run]) -> str:

@@ -55,7 +55,7 @@ class Exhibit:
 
 def files_of(exhibits: Iterable[Exhibit]) -> dict[str, bytes]:
     """By name, with the page last."""
-    files, contents, sections = {}, [], []
+    files, contents, sections = dict[str, bytes](), [], []
     for exhibit in exhibits:
         own, name, title = exhibit.files(), exhibit.name, escape(one_line(exhibit.title))
         files |= {f"{name}.{kind}": content for kind, content in own.items()}

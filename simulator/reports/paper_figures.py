@@ -24,7 +24,7 @@ def by_round(title: str, found: CellRuns) -> Iterator[Exhibit]:
         axes = panels.next(f"{column.place}, C={column.runs[0].settings['participation']:.0%}", "Round", _ACCURACY)
         for method in column.methods():
             curves = [{line["round"]: line["test_accuracy"] for line in run.rounds} for run in method.runs]
-            panels.curve(axes, method.cell.label, curves, smoothed=len(curves[0]) >= 5 * SMOOTHING)
+            panels.curve(axes, method.cell.label, curves, smoothed=len(curves[0]) >= 10 * SMOOTHING)
     table = Table(
         [*ROW_COLUMNS, *ACCURACY_COLUMNS], [[*names, *accuracies(each.runs)] for names, each in found.rows()], 3
     )
@@ -154,7 +154,7 @@ def by_variant(title: str, found: CellRuns) -> Iterator[Exhibit]:
     panels = Panels(len(found.columns()), columns=2)
     for column in found.columns():
         heights = {method.cell.label: [each or "" for each in scores(method)] for method in column.methods()}
-        panels.bars(panels.next(column.place, "", _ACCURACY), VARIANTS, heights)
+        panels.bars(panels.next(column.place, "", _ACCURACY), [name.replace("-", "-\n") for name in VARIANTS], heights)
     rows = [[*names, len(runs.runs), *scores(runs)] for names, runs in found.rows()]
     note = f"Mean test accuracy of all clients after the last round, in percent. {found.budget_note}"
     yield Exhibit(

@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
@@ -61,6 +62,10 @@ class Series:
     def line(self) -> dict[str, Any]:
         return {"color": self.colour, "linestyle": _DASHES[self.look % len(_DASHES)]}
 
+    @property
+    def bar(self) -> dict[str, Any]:
+        return {"facecolor": self.colour, "hatch": _HATCHES[self.look % len(_HATCHES)], "edgecolor": "white"}
+
 
 class Panels:
     """A grid of plots with one legend. A series looks alike in all of them, and FedMRL alike in all figures."""
@@ -68,7 +73,8 @@ class Panels:
     def __init__(self, count: int, columns: int, wide: bool = False) -> None:
         columns = min(columns, count)
         rows, self._width = math.ceil(count / columns), _PAGE_WIDTH if wide or columns > 1 else _COLUMN_WIDTH
-        self._figure = Figure(figsize=(self._width, _PANEL_HEIGHT * (rows + wide / 2) + 0.55), layout="constrained")
+        size = (self._width, _PANEL_HEIGHT * (rows + wide / 2) + 0.55)
+        self._figure = Figure(figsize=size, layout=ConstrainedLayoutEngine(wspace=0.05, hspace=0.08))
         self._axes = (self._figure.add_subplot(rows, columns, number + 1) for number in range(count))
         self._looks = {"FedMRL": 0}
         self._legend: dict[str, Artist] = {}
@@ -91,8 +97,8 @@ class Panels:
         """By round. The band is the deviation over seeds. Behind a smoothed curve the rounds show faintly."""
         series, table = self._series(name), pd.DataFrame(list(seeds), dtype=float).T.dropna(how="all")
         if smoothed:
-            axes.plot(table.mean(axis=1), color=series.colour, alpha=0.22, linewidth=0.5)
-            table = table.rolling(SMOOTHING, min_periods=1, center=True).mean()
+            axes.plot(table.mean(axis=1), color=series.colour, alpha=0.3, linewidth=0.5)
+            table = table.rolling(SMOOTHING, center=True).mean().dropna(how="all")
         mean, deviation = table.mean(axis=1), table.std(axis=1)
         [self._legend[name]] = axes.plot(mean, marker="o" if len(mean) == 1 else "", **series.line)
         axes.fill_between(mean.index, mean - deviation, mean + deviation, color=series.colour, alpha=0.2, linewidth=0)
@@ -101,16 +107,15 @@ class Panels:
     def bars(self, axes: Axes, groups: Sequence[str], heights: Mapping[str, Sequence[Spread | str]]) -> None:
         """A bar for each series in each group, or words that say why there is none."""
         width = 0.76 / len(heights)
-        upright = {"rotation": 90, "ha": "center", "va": "bottom", "transform": axes.get_xaxis_transform()}
         for position, (name, row) in enumerate(heights.items()):
             series, offset = self._series(name), (position - (len(heights) - 1) / 2) * width
-            look = {"facecolor": series.colour, "hatch": _HATCHES[series.look % len(_HATCHES)], "edgecolor": "white"}
-            self._legend[name] = Patch(**look)
+            self._legend[name] = Patch(**series.bar)
             for group, height in enumerate(row):
                 if isinstance(height, str):
-                    axes.text(group + offset, 0.03, height, color=series.colour, fontsize=6.5, **upright)
+                    words = axes.text(group + offset, 0.03, height, color=series.colour, fontsize=6.5, rotation=90)
+                    words.set(ha="center", va="bottom", transform=axes.get_xaxis_transform())
                 else:
-                    axes.bar(group + offset, height.mean, width, **look)
+                    axes.bar(group + offset, height.mean, width, **series.bar)
                     _whisker(axes, group + offset, height, "black")
         axes.set_xticks(range(len(groups)), groups)
         axes.set_xlim(-0.6, len(groups) - 0.4)
@@ -125,11 +130,11 @@ class Panels:
 
     def finished(self, footer: str) -> Figure:
         if self._legend:
-            names = [textwrap.fill(one_line(name), 50) for name in self._legend]
-            columns = max(1, int(13 * self._width / (max(map(len, names)) + 6)))
+            names = [textwrap.fill(one_line(name), 38) for name in self._legend]
+            columns = max(1, int(13 * self._width / (min(max(map(len, names)), 38) + 6)))
             self._figure.legend(self._legend.values(), names, loc="outside upper center", ncols=columns)
             self._figure.set_figheight(self._figure.get_figheight() + 0.17 * (math.ceil(len(names) / columns) - 1))
-        self._figure.supxlabel(textwrap.fill(footer, int(19 * self._width)), fontsize=6.5, color="0.35")
+        self._figure.supxlabel(textwrap.fill(footer, int(20 * self._width)), fontsize=6.5, color="0.35")
         return self._figure
 
     def _series(self, name: str) -> Series:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from simulator.folder import RunFolder
 from simulator.reports.tables import Spread, Value
 
-Item, Key = TypeVar("Item"), TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,8 @@ def report(folders: Sequence[str | Path], out: str | Path | None = None) -> Path
         exhibits = []
         for number, study in enumerate(studies, 1):
             for each in _exhibits(study):
-                apart = {"name": f"{number}-{each.name}", "title": f"{each.title} ({study.path.name})"}
-                exhibits.append(replace(each, **apart) if len(studies) > 1 else each)  # type: ignore[arg-type]
+                apart = replace(each, name=f"{number}-{each.name}", title=f"{each.title} ({study.path.name})")
+                exhibits.append(apart if len(studies) > 1 else each)
         if finished := [Run(run) for run in runs if run.is_finished()]:
             exhibits.append(comparison(finished))
         if not exhibits:

@@ -43,16 +43,16 @@ def all_gone(processes):
 class Here:
     """A pool that runs the workers' own code in this process. A `forgetful` one has a new worker for each job."""
 
-    def __init__(self, forgetful=False):
-        self.forgetful = forgetful
+    def __init__(self, forgetful=False, device="cpu"):
+        self.forgetful, self.device = forgetful, device
 
     def begin(self, settings, task):
-        return worker.begin(settings, task, "cpu")
+        return worker.begin(settings, task, self.device)
 
     def run(self, jobs):
         if not self.forgetful:
-            return [worker.run(job, "cpu") for job in jobs]
-        return [worker._seats.clear() or worker.run(job, "cpu") for job in reversed(jobs)][::-1]
+            return [worker.run(job, self.device) for job in jobs]
+        return [worker._seats.clear() or worker.run(job, self.device) for job in reversed(jobs)][::-1]
 
     def close(self):
         pass

@@ -12,6 +12,7 @@ from fedmrl.data import write_npz
 from fedmrl.errors import InputError
 from fedmrl.methods import Standalone
 from fedmrl.recipes import recipe_for
+from fedmrl_cli.research import METHOD_HELP
 from simulator import Settings, load_client
 from simulator.methods import METHODS, method_for, with_method_spelled_out
 from simulator.rounds import simulate_on
@@ -81,6 +82,10 @@ def test_rows_that_pad_a_batch_change_nothing(method):
     x, y = torch.randn(5, 3, 32, 32), torch.tensor([0, 3, 1, -100, -100])
     assert method.ignores_padding()
     torch.testing.assert_close(method.loss(x, y), method.loss(x[:3], y[:3]))
+
+
+def test_the_help_names_every_method():
+    assert set(METHOD_HELP.split(", ")[:-1]) == set(METHODS)
 
 
 def test_a_new_loss_is_given_no_padding():
@@ -179,6 +184,7 @@ def test_a_method_from_a_file_runs_on_real_workers_and_an_edit_to_it_is_noticed(
         ("class Mine(Standalone): server = dict", "must be a subclass of fedmrl.methods.CustomServer"),
         ("class Mine(Standalone): defaults = {'lr': 1}", "name of a recipe's setting"),
         ("class Mine(Standalone): defaults = {'mu': 'big'}", "must be a number"),
+        ("class Mine(Standalone): candidates = {'mu': [1, 2]}", "for an option in its defaults"),
         (
             "class Mine(Standalone): defaults = {'mu': 1}",
             "'nu' is not a setting of the recipe or of Mine, which has mu",
