@@ -1,0 +1,1 @@
+"""Each method's speed beside its arithmetic."""
