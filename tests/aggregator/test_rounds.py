@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aggregator.rounds import LEAST_WORK, RETRY_SECONDS, Close, Coordinator, Plan, Tell
+from fedmrl.defences import Defences
 
 PLAN = Plan(rounds=5, min_clients=2, participation=1, deadline=100, quorum=0.5, gathering=15, seed=0)
 
@@ -134,3 +135,26 @@ def test_after_any_history_two_working_devices_finish_all_rounds_past_the_stuck_
         now += 50
         settle()
     assert rounds.finished == PLAN.rounds
+
+
+def private(draws):
+    """Over a, b and c, whose draws for the sample are these bytes."""
+    plan = replace(PLAN, participation=0.5, defences=Defences(epsilon=8))
+    rounds = Coordinator(plan, 0, lambda _: b"".join(bytes([draw]) * 8 for draw in draws))
+    rounds.set_members(set("abc"))
+    for name in "abc":
+        rounds.arrive(name)
+    return rounds
+
+
+def test_a_private_round_closes_with_nobody_and_never_samples_again():
+    nobody, silent = private([200, 200, 200]), private([0, 200, 0])
+    assert (nobody.step(0), nobody.step(0)) == (Tell(frozenset()), Close([]))
+    assert (silent.step(0), silent.step(99), silent.step(100)) == (Tell(frozenset("ac")), None, Close([]))
+
+
+def test_a_private_round_in_which_all_fail_counts_but_only_after_a_rest():
+    rounds = private([0, 200, 200])
+    rounds.step(0)
+    rounds.fail("a")
+    assert (rounds.step(1), rounds.step(RETRY_SECONDS)) == (None, Close([]))
