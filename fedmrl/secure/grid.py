@@ -70,14 +70,15 @@ class Grid(BaseModel):
         weight = summand.samples / self.samples if self.samples else 1.0
         weight = min(round(weight * _UNITS["weight"]) or 1, LARGEST) / _UNITS["weight"]
         weight = min(weight, WEIGHT_BOUND) if self.bounded else weight
-        change, expected = floats(summand.change), self._usual(math.sqrt(max(weight, 1)))
-        votes = {group: math.log2(min(max(norm / expected[group], 0.5), 2)) for group, norm in norms(change).items()}
-        if self.bounded:
-            change = clipped(change, {group: NORM_BOUND * norm for group, norm in expected.items()})
-        points = flatten(
-            scaled(change, {group: weight / step for group, step in self._usual(_REACH / LARGEST).items()})
-        )
-        points = np.floor(points + rng.random(len(points)))
+        factors, votes = {}, {}
+        for group, norm in norms(summand.change).items():
+            usual = getattr(self, group)
+            ratio = norm / (usual * math.sqrt(max(weight, 1)))
+            shrunk = NORM_BOUND / max(ratio, NORM_BOUND) if self.bounded else 1.0
+            factors[group] = weight * shrunk * LARGEST / (_REACH * usual)
+            votes[group] = math.log2(min(max(ratio, 0.5), 2))
+        points = flatten(scaled(floats(summand.change), factors))
+        points += rng.random(len(points), np.float32)
         numbers = votes | {
             "weight": weight,
             "samples": math.log2(summand.samples),
@@ -86,7 +87,7 @@ class Grid(BaseModel):
             "scored": summand.accuracy is not None,
         }
         tail = np.round([numbers[key] * unit for key, unit in _UNITS.items()])
-        return np.concatenate([points, tail]).clip(-LARGEST, LARGEST).astype(np.int32)
+        return np.concatenate([np.floor(points), tail], dtype=np.float32).clip(-LARGEST, LARGEST).astype(np.int32)
 
     def read(self, total: np.ndarray, devices: int, like: Weights) -> Mean:
         """The mean, held to what devices that keep the rules could have made it."""
