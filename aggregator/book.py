@@ -70,7 +70,7 @@ class RoundBook:
     def fold(self, names: list[str], members: Collection[str]) -> Folded | FollowUp:
         """`names` have delivered. `members` may take part in the federation at this moment."""
         offers = [self.offers[name] for name in names]
-        updates = [Update(name, self.offers[name].samples, self._file_of(name)) for name in names]
+        updates = [Update(name, self.offers[name].samples, self._file_of(name), self._traits[name]) for name in names]
         return Folded(
             self._advance(updates, len(members)),
             names,

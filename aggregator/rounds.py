@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from fedmrl.defences import Defences
 from fedmrl.privacy import Entropy, sample
-from fedmrl.secure.protocol import MOST_MEMBERS
+from fedmrl.secure import MOST_MEMBERS
 from fedmrl.seeds import derive
 from fedmrl.selection import select
 

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from fedmrl.errors import InputError, invalid
 from fedmrl.recipes import Recipe
-from fedmrl.secure.protocol import MOST_MEMBERS
+from fedmrl.secure import MOST_MEMBERS
 
 
 class Defences(BaseModel):

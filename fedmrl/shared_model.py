@@ -29,6 +29,11 @@ class Update:
     name: str
     samples: int
     payload: bytes | Path
+    traits: Traits | None = None
+    """If they are known already, a round of many updates decodes each one time less."""
+
+    def content(self) -> bytes:
+        return self.payload.read_bytes() if isinstance(self.payload, Path) else bytes(self.payload)
 
     @property
     def size(self) -> int:
@@ -68,18 +73,19 @@ class SharedModel:
                 raise BadUpdate(f"{name} is {array.dtype} {array.shape}, not {weight.dtype} {weight.shape}")
             if not -MAX_CHANGE < array.min() <= array.max() < MAX_CHANGE:
                 raise BadUpdate(f"{name} holds values that are huge or not finite")
-        return change
+        return self._feasible(change)
 
     def advance(self, updates: Sequence[Update], recipe: Recipe) -> "SharedModel":
         """The model after a round. Updates are folded in name order, so their order of arrival changes no bit."""
         if not updates:
             return self
         ordered = sorted(updates, key=lambda update: update.name)
-        change_of = lru_cache(maxsize=16)(lambda position: self._change(ordered[position]))
+        change_of = lru_cache(maxsize=16)(lambda position: self._feasible(self._decode(ordered[position])))
         base = cache(partial(codec.as_decoded, self.weights, recipe.download_bits))
 
         def traits_of(position: int) -> Traits:
-            return Traits.of(change_of(position), ordered[position].samples, base())
+            update = ordered[position]
+            return update.traits or Traits.of(change_of(position), update.samples, base())
 
         contributions = [
             Contribution(update.samples, partial(change_of, i), partial(traits_of, i))
@@ -114,12 +120,11 @@ class SharedModel:
         return replace(self, weights=grown(self.weights), velocity=grown(self.velocity))
 
     def _decode(self, update: Update) -> Weights:
-        payload = update.payload.read_bytes() if isinstance(update.payload, Path) else bytes(update.payload)
-        return codec.decode(payload, sum(weight.size for weight in self.weights.values()))
+        return codec.decode(update.content(), sum(weight.size for weight in self.weights.values()))
 
-    def _change(self, update: Update) -> Weights:
-        """The decoded change, in which no client has a variance below zero."""
+    def _feasible(self, change: Weights) -> Weights:
+        """The nearest change in which no client has a variance below zero."""
         return {
             name: np.maximum(array, -self.weights[name]) if name.endswith(".running_var") else array
-            for name, array in self._decode(update).items()
+            for name, array in change.items()
         }

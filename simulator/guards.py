@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fedmrl import privacy
+from fedmrl import codec, privacy
 from fedmrl.errors import InputError
+from fedmrl.secure import MOST_MEMBERS
 from fedmrl.secure.grid import Summand
-from fedmrl.secure.protocol import MOST_MEMBERS, Abandoned, Step
+from fedmrl.secure.protocol import Abandoned, Step
 from fedmrl.secure.sums import ModelSum, enter
 from fedmrl.seeds import generator
 from fedmrl.selection import select
@@ -75,7 +76,7 @@ class SecureGuard(Guard):
         minimum, seed = self.settings.defences.minimum, self.settings.seed
         summing, members, up, down = ModelSum(model, self.settings.recipe, minimum, ""), {}, 0, 0
         for update in updates:
-            summand, name = Summand(model.check(update), update.samples, None, None), update.name
+            summand, name = Summand(codec.decode(update.content()), update.samples, None, None), update.name
             members[name] = enter(summand, summing.request(name), minimum, "", seed=seed, name=name, round=round)
         try:
             for step in Step:

@@ -2,3 +2,6 @@
 
 `Member` and `Collector` are its two sides, with bytes in and bytes out. `Grid` makes whole numbers of updates.
 """
+
+MOST_MEMBERS = 256
+"""A position is one byte, and each member's work grows with their number."""

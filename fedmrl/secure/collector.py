@@ -6,8 +6,8 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedmrl.errors import BadUpdate
-from fedmrl.secure import protocol, shamir
-from fedmrl.secure.protocol import BOX, CHECK_VALUES, KEY, MOST_MEMBERS, WIDTH, Abandoned, Step, agree, pieces
+from fedmrl.secure import MOST_MEMBERS, protocol, shamir
+from fedmrl.secure.protocol import BOX, CHECK_VALUES, KEY, WIDTH, Abandoned, Step, agree, pieces
 
 
 class Collector:

@@ -5,8 +5,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
-from fedmrl.secure import protocol, shamir
-from fedmrl.secure.protocol import BOX, CHECK_VALUES, KEY, MOST_MEMBERS, Abandoned, Step, agree, pieces
+from fedmrl.secure import MOST_MEMBERS, protocol, shamir
+from fedmrl.secure.protocol import BOX, CHECK_VALUES, KEY, Abandoned, Step, agree, pieces
 
 
 class Member:

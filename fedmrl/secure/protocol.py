@@ -13,7 +13,6 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from fedmrl.errors import FedMRLError
 from fedmrl.secure import shamir
 
-MOST_MEMBERS = 256
 LARGEST = 2**15 - 1
 """Each value lies within this either way, so that the sum of `MOST_MEMBERS` fits the ring of `WIDTH` bytes."""
 WIDTH = 3

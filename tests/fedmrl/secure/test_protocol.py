@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedmrl.errors import BadUpdate
-from fedmrl.secure import protocol, shamir
+from fedmrl.secure import MOST_MEMBERS, protocol, shamir
 from fedmrl.secure.collector import Collector
 from fedmrl.secure.member import Member
 from fedmrl.secure.protocol import LARGEST, Abandoned, Step
@@ -66,7 +66,7 @@ def test_any_deaths_give_the_plain_sum_of_enough_devices_or_nothing(seed):
 
 
 def test_the_largest_values_of_the_most_members_fit_the_ring():
-    total = np.array([LARGEST, -LARGEST, -1]) * protocol.MOST_MEMBERS
+    total = np.array([LARGEST, -LARGEST, -1]) * MOST_MEMBERS
     assert protocol.signed(protocol.from_bytes(protocol.to_bytes(total.astype(np.uint32)))).tolist() == total.tolist()
 
 
