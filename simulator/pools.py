@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.queues import SimpleQueue
 from typing import Any, Protocol
@@ -60,6 +61,7 @@ def place(devices: Sequence[str], workers: int | None, cores: int, clients: int)
 class LocalPool:
     def __init__(self, placement: Sequence[str]) -> None:
         self._placement = list(placement)
+        self._cores = min(len(placement), joblib.cpu_count()) if set(placement) == {"cpu"} else 0
         context = multiprocessing.get_context("spawn")
         devices = context.SimpleQueue()
         for device in placement:
@@ -77,7 +79,8 @@ class LocalPool:
         return shared, about | {"workers": self._placement}
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
-        return self._map(_run, jobs)
+        """Where half of the workers would idle, each job takes the core of one."""
+        return self._map(partial(_run, spare_core=2 * len(jobs) <= self._cores), jobs)
 
     def close(self) -> None:
         self._lifeline.close()
@@ -107,6 +110,9 @@ def _start(devices: SimpleQueue, lifeline: Connection) -> None:
     _device = devices.get()
     threading.Thread(target=exit_with_parent, daemon=True).start()
     import simulator.worker  # noqa: F401  (loads torch while the parent reads the data)
+    from fedmrl import kernels
+
+    kernels.load()
 
 
 def _begin(arguments: tuple[Settings, TaskSpec]) -> tuple[SharedModel, dict[str, str]]:
@@ -115,7 +121,9 @@ def _begin(arguments: tuple[Settings, TaskSpec]) -> tuple[SharedModel, dict[str,
     return worker.begin(*arguments, _device)
 
 
-def _run(job: Job) -> Result:
+def _run(job: Job, spare_core: bool) -> Result:
+    from fedmrl import second_core
     from simulator import worker
 
-    return worker.run(job, _device)
+    with second_core.lent(spare_core):
+        return worker.run(job, _device)

@@ -7,7 +7,7 @@ only the projector, and held-out data decides how far each variant trusts the pr
 from functools import reduce
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from fedmrl.methods.base import Method
@@ -15,6 +15,7 @@ from fedmrl.methods.blending import fit_shares
 from fedmrl.methods.readout import Features, Readout, weighted_sum
 from fedmrl.models.stages import Linear
 from fedmrl.models.zoo import private_model, seeded, shared_model
+from fedmrl.second_core import side_by_side
 from fedmrl.task import TaskSpec
 
 
@@ -32,7 +33,7 @@ class FedMRL(Method):
         self.register_buffer("large_shares", torch.tensor([1.0, 0.0, 0.0]))
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        shared, private = self.shared.extractor(x), self.private.extractor(x)
+        shared, private = side_by_side(self.shared.extractor, self.private.extractor, x)
         joined = torch.cat([shared, private], dim=1)
         if not self.recipe.own_losses:
             return self._nested_loss(joined, y, train_headers=True)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor
 
+from fedmrl import second_core
 from fedmrl.hardware import Hardware
 from fedmrl.methods.base import Method
 from fedmrl.training.batches import Batch
@@ -35,8 +36,7 @@ def train(
             with hardware.autocast():
                 loss = method.loss(*_padded(x, y, recipe.batch_size)) if pads else method.loss(x, y)
             loss.backward()
-            for optimiser in optimisers:
-                optimiser.step()
+            second_core.run(*(optimiser.step for optimiser in optimisers))
             seen += len(y)
             total.add_(loss.detach(), alpha=len(y))
             if between_steps:
