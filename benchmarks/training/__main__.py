@@ -42,8 +42,10 @@ def main() -> None:
     for epochs in options.epochs:
         work = replace(usual, epochs=epochs)
         print(f"\n{epochs} epochs a round: samples a second, last loss, and how many times as fast ours is", flush=True)
+        # A shared machine drifts, so ours is timed both before and after Flower.
+        before = measure("ours", work, workers=workers, precision=precision)
         flower = measure("flower", work, workers=actors)
-        ours = measure("ours", work, workers=workers, precision=precision)
+        ours = Timing.pooled([before, measure("ours", work, workers=workers, precision=precision)])
         _row(f"ours, {workers} workers", ours)
         _row(f"Flower, {actors} actors", flower, ours)
         _row(f"plain PyTorch, {cores} processes", measure("plain", work, workers=cores), ours)

@@ -65,5 +65,8 @@ class Timing:
 
     @classmethod
     def of(cls, rounds: list["Timing"]) -> "Timing":
-        timed = rounds[1:]
+        return cls.pooled(rounds[1:])
+
+    @classmethod
+    def pooled(cls, timed: list["Timing"]) -> "Timing":
         return cls(sum(each.samples for each in timed), sum(each.seconds for each in timed), timed[-1].loss)

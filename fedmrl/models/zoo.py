@@ -28,7 +28,8 @@ class Classifier(nn.Module):
     def train(self, mode: bool = True) -> "Classifier":
         """A module whose weights are all frozen also keeps its statistics and switches its dropout off."""
         super().train(mode)
-        for module in self.extractor.modules():
+        some_frozen = not all(weight.requires_grad for weight in self.extractor.parameters())
+        for module in self.extractor.modules() if some_frozen else ():
             trained = [weight.requires_grad for weight in module.parameters()]
             if trained and not any(trained):
                 module.eval()
