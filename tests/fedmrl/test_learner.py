@@ -114,12 +114,13 @@ def test_the_rate_is_level_and_then_cools_and_an_extension_restores_it():
 
 def test_a_round_of_edge_takes_no_more_flops_than_the_papers_ten_epochs():
     data = dataset(classes=100, train=64)
+    hardware = Hardware.choose("cpu", "bf16")  # the counter does not know the oneDNN layers that fp32 uses
 
     def flops(recipe):
         snapshot = first_shared_model(data.task, recipe, 0).snapshot(recipe)
         with FlopCounterMode(display=False) as counter:
             for number in range(1, 6):
-                learner = Learner("a", data.task, recipe, f"cnn-{number}", 0, Hardware.choose("cpu", "fp32"))
+                learner = Learner("a", data.task, recipe, f"cnn-{number}", 0, hardware)
                 learner.train(snapshot, data, 1, 9)
         return counter.get_total_flops()
 
