@@ -62,6 +62,8 @@ class LocalPool:
     def __init__(self, placement: Sequence[str]) -> None:
         self._placement = list(placement)
         self._cores = min(len(placement), joblib.cpu_count()) if set(placement) == {"cpu"} else 0
+        self._under_way: list[int] = []
+        """The size of each round in progress. `reproduce` has several at once."""
         context = multiprocessing.get_context("spawn")
         devices = context.SimpleQueue()
         for device in placement:
@@ -80,7 +82,11 @@ class LocalPool:
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         """Where half of the workers would idle, each job takes the core of one."""
-        return self._map(partial(_run, spare_core=2 * len(jobs) <= self._cores), jobs)
+        self._under_way.append(len(jobs))
+        try:
+            return self._map(partial(_run, spare_core=2 * sum(self._under_way) <= self._cores), jobs)
+        finally:
+            self._under_way.remove(len(jobs))
 
     def close(self) -> None:
         self._lifeline.close()
