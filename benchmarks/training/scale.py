@@ -28,7 +28,7 @@ def watch(*options: str) -> None:
         started, first_round, peak = time.perf_counter(), None, 0
         run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while run.poll() is None:
-            if first_round is None and (RunFolder(Path(out)).scratch / "snapshot").exists():
+            if first_round is None and any(RunFolder(Path(out)).scratch.glob("download-*")):
                 first_round = time.perf_counter() - started
             peak = max(peak, anonymous_bytes(run))
             time.sleep(0.1)
