@@ -30,7 +30,6 @@ class Optimiser:
             for weight in part.parameters()
             if weight.requires_grad
         ]
-        self._descend = self._compiled if all(state.arrays for state in self._states) else self._fused
 
     def __enter__(self) -> "Optimiser":
         for state in self._states:
@@ -45,7 +44,8 @@ class Optimiser:
     def step(self) -> None:
         gradients = {state: gradient for state in self._states if (gradient := state.weight.grad) is not None}
         if gradients:
-            self._descend(gradients)
+            descend = self._compiled if all(state.arrays for state in self._states) else self._fused
+            descend(gradients)
         for state in gradients:
             state.weight.grad = None
 

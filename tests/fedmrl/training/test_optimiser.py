@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import pytest
 import torch
@@ -33,3 +34,12 @@ def test_steps_are_those_of_torchs_sgd(dtype, clip, compiled, monkeypatch):
 
     torch.testing.assert_close(part.state_dict(), twin.state_dict())
     assert torch.equal(working, part[2].weight.to(dtype))
+
+
+def test_an_optimisers_memory_is_freed_without_a_garbage_collection():
+    optimiser = Optimiser(nn.Linear(3, 2), 0.05, recipe_for("paper"), torch.bfloat16)
+    still_there = weakref.ref(optimiser)
+
+    del optimiser
+
+    assert still_there() is None
