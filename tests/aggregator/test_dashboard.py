@@ -3,13 +3,14 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.fleet import tally
-from benchmarks.fleet.crowd import LightDevice
+from benchmarks.fleet.crowd import LightDevice, weights_of
 from benchmarks.fleet.rig import Rig, on_loopback, wait_for
-from simulator.faults import corrupt
+from fedmrl import codec
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 HOSTILE = "<img src=x onerror=\"document.title='hit'\"><b>a/b+#</b>" + "w" * 150
@@ -103,9 +104,9 @@ def test_a_device_that_stands_out_round_after_round_is_marked_and_one_that_does_
     rig, federation, page = opened
 
     def train(device, job):
-        update, samples = tally.count(device, job)
         loud = device.name == "d1" or (device.name, job.round) == ("d2", 5)
-        return corrupt(update, "scale", 32) if loud else update, samples
+        change = {name: np.full_like(array, 1000 if loud else 1) for name, array in weights_of(job.snapshot).items()}
+        return codec.encode(change), 10
 
     federation.change(min_clients=5)
     lines = federation.invite([f"d{slot}" for slot in range(5)])
