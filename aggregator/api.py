@@ -62,7 +62,7 @@ class Problem(BaseModel):
 
 def build_app(federation: Federation) -> FastAPI:
     app = FastAPI(title="fedmrl aggregator", version=version("fedmrl"), docs_url=None, redoc_url=None)
-    token, cookie = federation.token(), f"fedmrl-{federation.id}"
+    token, cookie = federation.keys.token(), f"fedmrl-{federation.id}"
     app.add_middleware(Guard, token=token, cookie=cookie)
     problems: dict[int | str, dict[str, Any]] = {code: {"model": Problem} for code in (400, 401, 409, 413, 422)}
     # The guard does the checking. This dependency only tells OpenAPI about it.

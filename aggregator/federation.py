@@ -4,21 +4,19 @@ import logging
 import re
 import secrets
 import shutil
-import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from aggregator.certificates import Authority
+from aggregator.keys import BROKER_FILES, KEYS, Keys
 from aggregator.records import Activity, Device, Round, Status
 from aggregator.settings import Settings, change_settings, read_settings
 from aggregator.store import DATABASE, Member, Store
 from fedmrl.errors import InputError
-from fedmrl.files import make_folder, write_atomic
+from fedmrl.files import make_folder
 from fedmrl.privacy import plan_budget
 from fedmrl.wire.access import BrokerAccess, Login
 from fedmrl.wire.envelope import public_key
@@ -28,8 +26,6 @@ from fedmrl.wire.messages import AGGREGATOR, NAME_PATTERN
 log = logging.getLogger(__name__)
 
 SETTINGS = "federation.toml"
-KEYS = "keys"
-BROKER_FILES = "mosquitto"
 UNFINISHED = ".unfinished"
 MOST_DEVICES = 10_000
 
@@ -46,9 +42,6 @@ class _Announcement(Activity):
             return False
 
 
-Key = TypeVar("Key")
-
-
 class Federation:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
@@ -56,7 +49,7 @@ class Federation:
             raise InputError(f"{self.folder}: is not a federation's folder. Make one with `fedmrl init`.")
         self._settings_file = self.folder / SETTINGS
         self._settings, self._settings_seen = read_settings(self._settings_file), self._settings_stamp()
-        self.store = Store.open(self.folder)
+        self.store, self.keys = Store.open(self.folder), Keys(self.folder)
         self.id = self.store.head().id
         self._agreeing(self._settings, str(self._settings_file))
 
@@ -143,10 +136,10 @@ class Federation:
     def invite(self, names: Sequence[str], *, replace: bool = False, login: Login | None = None) -> dict[str, str]:
         """One line for each device, all or none. `login` is for a broker that issues its own credentials."""
         self._check_invitable(names, replace)
-        settings, authority = self.settings, self._authority()
+        settings, authority = self.settings, self.keys.authority()
         if settings.own_authority and login and login.certificate:
             raise InputError("This federation issues its devices' certificates itself. Leave out the certificate.")
-        access, key = self._access(login or Login()), public_key(self.signing_key())
+        access, key = self.keys.access(settings, login or Login()), public_key(self.keys.signing_key())
         expires = time.time() + settings.invitation_days * 86400
         members, lines = [], {}
         for name in names:
@@ -162,7 +155,7 @@ class Federation:
             self._check_invitable(names, replace)
             for member in members:
                 self.store.put_member(member)
-            self._write_revocations()
+            self.keys.list_revoked(self.store.retired_serials())
         return lines
 
     def revoke(self, name: str) -> None:
@@ -171,7 +164,7 @@ class Federation:
             if name not in self.store.members():
                 raise InputError(f"{name[:80]!r} is not a device of this federation. `fedmrl status` lists them.")
             self.store.revoke(name)
-            self._write_revocations()
+            self.keys.list_revoked(self.store.retired_serials())
 
     def status(self) -> Status:
         announced = self._announced()
@@ -224,26 +217,6 @@ class Federation:
         me = psutil.Process()
         self.store.set_activity(_Announcement(**dict(activity), pid=me.pid, started=me.create_time()).model_dump_json())
 
-    def signing_key(self) -> Ed25519PrivateKey:
-        return self._key("signing.key", lambda text: Ed25519PrivateKey.from_private_bytes(bytes.fromhex(text)))
-
-    def token(self) -> str:
-        token = self._read(Path(KEYS, "token")).strip()
-        if not re.fullmatch(r"[A-Za-z0-9_-]{32,}", token):
-            raise InputError(f"{self.folder / KEYS / 'token'}: must hold at least 32 random letters and digits.")
-        return token
-
-    def own_access(self) -> BrokerAccess:
-        """How the aggregator itself logs in to the broker."""
-        settings = self.settings
-        own = Path(KEYS, "aggregator.pem") if settings.own_authority else settings.broker_certificate
-        login = Login(
-            username=settings.broker_username or None,
-            password=settings.broker_password or None,
-            certificate=self._read(Path(own)) if own else None,
-        )
-        return self._access(login)
-
     def _agreeing(self, settings: Settings, where: str) -> Settings:
         """The settings, unless they contradict what `init` has fixed or what devices have joined under."""
         head = self.store.head()
@@ -258,31 +231,6 @@ class Federation:
                     f"{where}: {key} is {wanted!r}, but {since} {value!r}. Set it back, or make a new federation."
                 )
         return settings
-
-    def _access(self, login: Login) -> BrokerAccess:
-        settings = self.settings
-        if settings.own_authority:
-            authority = self._read(Path(BROKER_FILES, "ca.pem"))
-        elif settings.address.tls and settings.broker_ca != "system":
-            authority = self._read(Path(settings.broker_ca))
-        else:
-            authority = None
-        access = BrokerAccess(
-            url=settings.address.url,
-            authority=authority,
-            check_hostname=not settings.own_authority,
-            login=login,
-            messages_per_second=settings.broker_messages_per_second,
-            bytes_per_second=settings.broker_bytes_per_second,
-        )
-        try:
-            access.tls_context()
-        except (ssl.SSLError, TypeError) as error:
-            raise InputError(
-                f"The broker's CA or the client certificate cannot be used ({error}). Each must be PEM, and the "
-                "certificate's file must also hold its unencrypted key."
-            ) from None
-        return access
 
     def _check_invitable(self, names: Sequence[str], replace: bool) -> None:
         known, seen = {name.lower(): name for name in self.store.members()}, set()
@@ -307,29 +255,10 @@ class Federation:
         if differing := {key: getattr(wanted, key) for key in changes if getattr(wanted, key) != getattr(now, key)}:
             change_settings(self._settings_file, differing)
 
-    def _write_revocations(self) -> None:
-        revocations = self._authority().revocation_list(self.store.retired_serials())
-        write_atomic(self.folder / BROKER_FILES / "revoked.pem", revocations)
-
     def _announced(self) -> Activity | None:
         text = self.store.activity()
         announcement = _Announcement.model_validate_json(text) if text else None
         return announcement if announcement and announcement.still_true() else None
-
-    def _authority(self) -> Authority:
-        return self._key("authority.pem", lambda text: Authority.from_pem(text.encode()))
-
-    def _key(self, name: str, parse: Callable[[str], Key]) -> Key:
-        try:
-            return parse(self._read(Path(KEYS, name)))
-        except ValueError:
-            raise InputError(f"{self.folder / KEYS / name}: is damaged. Restore it from a backup.") from None
-
-    def _read(self, file: Path) -> str:
-        try:
-            return (self.folder / file).read_text()
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"{self.folder / file}: cannot be read ({error}).") from None
 
     def _settings_stamp(self) -> tuple[int, int] | None:
         try:

@@ -4,10 +4,8 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-from aggregator.certificates import Authority
-from aggregator.federation import BROKER_FILES, KEYS, SETTINGS, UNFINISHED, Federation
+from aggregator.federation import SETTINGS, UNFINISHED, Federation
+from aggregator.keys import BROKER_FILES, Keys
 from aggregator.mosquitto import write_configuration
 from aggregator.settings import Settings
 from aggregator.store import DATABASE, Store
@@ -16,7 +14,6 @@ from fedmrl.files import hold_folder, make_folder, write_atomic
 from fedmrl.shared_model import SharedModel
 from fedmrl.task import TaskSpec
 from fedmrl.wire.charter import Charter
-from fedmrl.wire.messages import AGGREGATOR
 
 
 def init(folder: Path | str, task: TaskSpec, *, model: SharedModel | None = None, **settings: Any) -> Federation:
@@ -48,22 +45,9 @@ def init(folder: Path | str, task: TaskSpec, *, model: SharedModel | None = None
 
 def _fill(folder: Path, settings: Settings, charter: Charter, model: SharedModel) -> None:
     federation = secrets.token_hex(8)
-    authority = Authority.create(federation)
-    keys, broker = folder / KEYS, folder / BROKER_FILES
-    make_folder(keys, secret=True)
-    make_folder(broker)
-    for file, content in {
-        folder / SETTINGS: settings.to_toml(),
-        keys / "authority.pem": authority.private_pem(),
-        keys / "aggregator.pem": authority.certify_client(AGGREGATOR).private_pem(),
-        keys / "signing.key": Ed25519PrivateKey.generate().private_bytes_raw().hex(),
-        keys / "token": secrets.token_hex(24),
-        broker / "broker.pem": authority.certify_broker().private_pem(),
-    }.items():
-        write_atomic(file, content, secret=True)
-    write_atomic(broker / "ca.pem", authority.public_pem())
-    write_atomic(broker / "revoked.pem", authority.revocation_list([]))
-    write_configuration(broker, federation, settings.address)
+    write_atomic(folder / SETTINGS, settings.to_toml(), secret=True)
+    Keys(folder).create(federation)
+    write_configuration(folder / BROKER_FILES, federation, settings.address)
     for leftover in folder.glob(f"{DATABASE}*"):
         leftover.unlink()
     Store.create(folder, federation, charter, model.to_bytes()).close()

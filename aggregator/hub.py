@@ -37,10 +37,10 @@ class Hub:
         self.broker_connected = False
         self.dropped: Counter[str] = Counter()
         self._federation, self._store = federation, federation.store
-        self._receipts = Receipts(federation.signing_key())
+        self._receipts = Receipts(federation.keys.signing_key())
         self._settings, self._head = federation.adopt_settings(), self._store.head()
         self._roster = Roster()
-        self._outbox = Outbox(federation.id, AGGREGATOR, federation.signing_key())
+        self._outbox = Outbox(federation.id, AGGREGATOR, federation.keys.signing_key())
         self._sessions = Sessions(federation.id, self._outbox, self._store.register, self._roster.blame)
         self._uploads = Uploads(federation.folder / "updates", self._settings.broker_bytes_per_second)
         self.rounds = Coordinator(self._plan(), self._head.finished)

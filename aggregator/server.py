@@ -15,8 +15,9 @@ from typing import Any
 import uvicorn
 
 from aggregator.api import build_app
-from aggregator.federation import BROKER_FILES, Federation
+from aggregator.federation import Federation
 from aggregator.hub import Hub
+from aggregator.keys import BROKER_FILES
 from fedmrl.errors import InputError
 from fedmrl.files import hold_folder
 from fedmrl.wire.access import Address, BrokerAccess, down_topic, up_topic
@@ -36,7 +37,7 @@ def serve(folder: Path | str, *, exit_when_done: bool = False, **changes: Any) -
         stack.enter_context(hold_folder(federation.folder))
         dashboard = Address(settings.http_host, settings.http_port)
         web = stack.enter_context(_listen(dashboard, "the dashboard", "http_port"))
-        access, mqtt = federation.own_access(), None
+        access, mqtt = federation.keys.own_access(federation.settings), None
         if not settings.broker:
             everywhere = Address("::" if socket.has_dualstack_ipv6() else "0.0.0.0", settings.port)
             here = settings.address if settings.address.loopback else everywhere
@@ -45,7 +46,7 @@ def serve(folder: Path | str, *, exit_when_done: bool = False, **changes: Any) -
         federation.change(**changes)
         # The hub has a connection of its own to the store: that is how it notices what the API changes.
         hub = Hub(stack.enter_context(Federation(folder)), time.monotonic())
-        log.info("Dashboard: http://%s/login?token=%s", dashboard.authority, federation.token())
+        log.info("Dashboard: http://%s/login?token=%s", dashboard.authority, federation.keys.token())
         log.info("Broker: %s%s", settings.address.url, "" if settings.broker else " (embedded)")
         asyncio.run(_run(federation, _Relay(hub, federation.id, access, exit_when_done), web, mqtt))
 

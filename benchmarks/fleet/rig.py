@@ -99,5 +99,5 @@ def api_of(federation: Federation) -> httpx.Client:
     wait_for(lambda: federation.status().broker_connected)
     url = f"http://127.0.0.1:{federation.settings.http_port}"
     return httpx.Client(
-        base_url=url, headers={"Authorization": f"Bearer {federation.token()}"}, timeout=60, trust_env=False
+        base_url=url, headers={"Authorization": f"Bearer {federation.keys.token()}"}, timeout=60, trust_env=False
     )

@@ -31,7 +31,7 @@ def invited(federation, name):
 
 
 def as_aggregator(federation):
-    return Client(federation.own_access())
+    return Client(federation.keys.own_access(federation.settings))
 
 
 def test_a_device_reads_and_writes_only_its_own_topics(served):

@@ -30,7 +30,7 @@ def opened(tmp_path):
         page.on("pageerror", complaints.append)
         page.on("console", lambda message: "Content Security" in message.text and complaints.append(message.text))
         page.on("request", lambda request: request.url.startswith(origin) or complaints.append(request.url))
-        page.goto(f"{origin}/login?token={federation.token()}")
+        page.goto(f"{origin}/login?token={federation.keys.token()}")
         yield rig, federation, page
         assert (complaints, page.title()) == ([], "fedmrl")
 

@@ -205,7 +205,7 @@ def test_a_folder_of_a_later_format_is_refused(federation):
 def test_an_empty_token_never_opens_the_api(federation):
     (federation.folder / "keys" / "token").write_text("\n")
     with pytest.raises(InputError, match="at least 32"):
-        federation.token()
+        federation.keys.token()
 
 
 def test_init_with_a_missing_certificate_makes_nothing(tmp_path):
