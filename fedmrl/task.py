@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from fedmrl.errors import invalid
 
@@ -44,6 +44,8 @@ class Layout(BaseModel):
     stride: int | None = None
     time: str | None = None
     group: str | None = None
+    interval: float | None = Field(None, gt=0)
+    """From one row of a stream to the next, in the unit of its time column. Dates count in seconds."""
 
     @model_validator(mode="after")
     def _shape_suits_kind(self) -> "Layout":
@@ -99,8 +101,8 @@ class TaskSpec(Layout):
 
     @property
     def id(self) -> str:
-        """Names the task. Appending classes does not change it."""
-        fixed = self.model_dump_json(exclude={"classes"}) + self.classes[0]
+        """Names the task. Appending classes does not change it, and nor does a later field that is None."""
+        fixed = self.model_dump_json(exclude={"classes"}, exclude_none=True) + self.classes[0]
         return hashlib.sha256(fixed.encode()).hexdigest()[:16]
 
     def with_classes(self, names: Iterable[str]) -> "TaskSpec":

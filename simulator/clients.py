@@ -60,7 +60,7 @@ def make_clients(settings: Settings) -> tuple[dict[str, Client], Settings]:
 
 def fingerprint(clients: dict[str, Client]) -> str:
     """Covers the task, every label and a sample of each split: enough to notice that a run's data has changed."""
-    digest = hashlib.sha256(next(iter(clients.values())).data.task.model_dump_json().encode())
+    digest = hashlib.sha256(next(iter(clients.values())).data.task.model_dump_json(exclude_none=True).encode())
     for name, client in clients.items():
         for samples in client.data.splits.values():
             digest.update(name.encode() + samples.y.tobytes() + samples.inputs(slice(1)).tobytes())

@@ -12,7 +12,15 @@ from fedmrl.data.options import ReadOptions
 from fedmrl.data.reading import Reading, Request, checked, distinct_classes, divided
 from fedmrl.data.samples import Samples
 from fedmrl.data.splits import FOLDER_SPLITS, OPEN, TRAIN, deal, fingerprints, scramble, told_apart
-from fedmrl.data.windows import as_windows, leaking, stream_order, stretch_starts, window_starts
+from fedmrl.data.windows import (
+    as_windows,
+    leaking,
+    mean_interval,
+    same_rate,
+    stream_order,
+    stretch_starts,
+    window_starts,
+)
 from fedmrl.errors import InputError
 from fedmrl.task import Layout
 
@@ -33,6 +41,7 @@ class Cut:
     """For each sample, a number that it shares with those of its recording."""
     labels: np.ndarray
     spellings: list[str]
+    interval: float | None = None
 
 
 def cut(file: CsvFile, layout: Layout) -> Cut:
@@ -52,7 +61,15 @@ def cut(file: CsvFile, layout: Layout) -> Cut:
         times, groups = (None if column is None else column[order] for column in (times, groups))
     stretches = stretch_starts(times, groups, labels)
     starts, stretch_of = window_starts(stretches, len(values), layout.shape[0], layout.stride or layout.shape[0])
-    return Cut(values, lines, starts, stretch_of if groups is None else groups[starts], labels[starts], classes)
+    recordings = stretch_of if groups is None else groups[starts]
+    interval = mean_interval(times, stretches) if times is not None and len(starts) else None
+    if interval and layout.interval and not same_rate(interval, layout.interval):
+        raise InputError(
+            f"{file.path}: has a row every {interval:g} by its column {layout.time!r}, but the task has one every "
+            f"{layout.interval:g}, so its windows would span another length of time. Log at the task's rate, or "
+            "resample the file. If only the unit differs, give its times in seconds or milliseconds."
+        )
+    return Cut(values, lines, starts, recordings, labels[starts], classes, interval)
 
 
 def unlabelled(path: Path, layout: Layout, time: str | None, group: str | None) -> tuple[np.ndarray, ...]:
@@ -83,7 +100,10 @@ def read_tables(request: Request, files: list[str]) -> Reading:
     paths = [request.path / name for name in files]
     layout = _with_roles(request.layout, request) if request.layout else _layout(paths[0], request.options)
     meter = _memory_meter(request, layout)
-    cuts = [cut(CsvFile(path, [*layout.columns, layout.label or ""], meter), layout) for path in paths]
+    cuts = []
+    for path in paths:
+        cuts.append(cut(CsvFile(path, [*layout.columns, layout.label or ""], meter), layout))
+        layout = layout.model_copy(update={"interval": layout.interval or cuts[-1].interval})
     if not any(len(part.starts) for part in cuts):
         raise InputError(f"{request.path}: {too_short(layout)}. Check --window, --time and --group.")
 

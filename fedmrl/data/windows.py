@@ -1,9 +1,14 @@
 """A sensor stream cut into windows that never cross a recording, a gap in time or a change of label."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedmrl.data.splits import TEST, TRAIN, VALIDATION
+
+RATE_TOLERANCE = 1.25
+_LEAST_TICKS = 10
 
 
 def stream_order(times: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray | None:
@@ -34,6 +39,22 @@ def _longest_step(steps: np.ndarray) -> float:
         return np.inf
     low, usual, high = np.percentile(forward, [10, 50, 90])
     return float(1.5 * usual + 2 * min(high - low, 2 * usual))
+
+
+def mean_interval(times: np.ndarray, stretches: np.ndarray) -> float | None:
+    """From one row to the next within stretches. A mean, since a coarse clock gives many rows one time.
+
+    None if the clock ticks too seldom to tell.
+    """
+    if np.count_nonzero(np.diff(times)) < _LEAST_TICKS * len(stretches):
+        return None
+    elapsed = (times[np.append(stretches[1:], len(times)) - 1] - times[stretches]).sum()
+    return float(f"{elapsed / (len(times) - len(stretches)):.3g}")
+
+
+def same_rate(interval: float, other: float) -> bool:
+    """One clock may count in seconds and the other in milliseconds, so powers of 1,000 make no difference."""
+    return abs(math.remainder(math.log(interval / other), math.log(1000))) < math.log(RATE_TOLERANCE)
 
 
 def window_starts(stretches: np.ndarray, rows: int, window: int, stride: int) -> tuple[np.ndarray, np.ndarray]:

@@ -64,7 +64,7 @@ class Study:
             settings.partition,
         ]
         name = re.sub(r"[^a-z0-9.]+", "-", "-".join(words).lower())[:100]
-        digest = hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:10]
+        digest = hashlib.sha256(settings.model_dump_json(exclude_none=True).encode()).hexdigest()[:10]
         return self._run(f"{name}-seed{settings.seed}-{digest}")
 
     def add(self, budget: Budget, cells: Mapping[Cell, Settings]) -> None:

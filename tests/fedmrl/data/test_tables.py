@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedmrl.data import ReadOptions, csv_file, read, read_each
+from fedmrl.data.tables import unlabelled
 from fedmrl.errors import InputError
 from tests.fedmrl.data.makers import STREAM, contents, sensor_rows, write_csv
 
@@ -47,6 +48,9 @@ SAVED_AS = {
     "typeset minus": text(ROWS).replace("-", "\u2212"),
     "newest first": text([HEADER, *BODY[::-1]]),
     "interleaved recordings": text([HEADER, *sorted(BODY, key=lambda row: float(row[1]))]),
+    "milliseconds": text(with_column(1, lambda cell: 1_700_000_000_000 + round(1000 * float(cell)))),
+    "a coarse clock": text(with_column(1, lambda cell: f"{float(cell):.1f}")),
+    "a clock of whole seconds": text(with_column(1, lambda cell: int(float(cell) + 0.8))),
     "ISO times": clock("%Y-%m-%dT%H:%M:%S.%fZ"),
     "day-first times": clock("%d.%m.%Y %H:%M:%S,%f"),
     "month-first times": clock("%m/%d/%Y %I:%M:%S.%f %p"),
@@ -105,6 +109,7 @@ def edited(line, place, cell):
         (edited(1, 2, "roll"), ": has no column 'tilt'. Its header has: recording, time, roll"),
         (edited(1, 1, "tilt"), ": has 2 columns named 'tilt'"),
         (text(with_column(4, lambda cell: cell.replace("walk", "run"))).encode(), ", line 66: 'run' is not one of"),
+        (text(with_column(1, lambda cell: float(cell) / 2)).encode(), ": has a row every 0.01 by its column 'time'"),
         (text(ROWS[:10]).encode(), ": has no 16 rows on end"),
         (text(ROWS[:1]).encode(), ": has a header but no rows"),
         (b"", ": is empty"),
@@ -165,6 +170,19 @@ def test_each_file_of_a_folder_is_read_as_its_device_would(tmp_path):
     assert list(clients) == ["ann", "bob"] and clients["ann"].task.classes == ("rest", "run", "walk")
     assert contents(clients["bob"]) == contents(read(tmp_path / "bob.csv.gz", clients["bob"].task))
     assert sum(map(len, read(tmp_path, None, STREAM).splits.values())) == 2 * 98
+
+
+def test_the_task_keeps_the_rate_of_its_first_file_and_another_rate_is_refused_everywhere(clean, tmp_path):
+    write_csv(tmp_path / "ann.csv", ROWS)
+    slower = write_csv(tmp_path / "bob.csv", with_column(1, lambda cell: 40 * round(50 * float(cell))))
+    assert clean.task.interval == 0.02
+    for reading in (
+        lambda: read(tmp_path, None, STREAM),
+        lambda: read_each(tmp_path, STREAM),
+        lambda: unlabelled(slower, clean.task, None, None),
+    ):
+        with pytest.raises(InputError, match=r"bob.csv: has a row every 40 .* the task has one every 0.02"):
+            reading()
 
 
 def test_every_person_has_every_activity_in_every_split(shared_data):
