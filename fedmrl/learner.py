@@ -67,6 +67,7 @@ class Learner:
         self.method = method(task, recipe, self.model, seed)
         self.method_name = type(self.method).__name__.lower()
         self.method.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._replaced = self.method.replaced_by_download()
         self.rounds_trained = 0
         self.scores: dict[str, float] = {}
 
@@ -96,7 +97,7 @@ class Learner:
         received = count_parameters(turn.download)
         self.method.receive(turn)
         rng = generator(self.seed if seed is None else seed, "train", self.name, round)
-        torch.manual_seed(derive(self.seed, "dropout", self.name, round))
+        self.hardware.seed(derive(self.seed, "dropout", self.name, round))
         recipe = self.recipe.model_copy(update={"batch_size": batch_size or self.recipe.batch_size})
         batches = self._source(turn.train).shuffled(recipe, work, self.hardware.dtype, rng)
         trained, loss = loop.train(self.method, batches, recipe.rate(round, rounds), self.hardware, between_steps)
@@ -142,8 +143,8 @@ class Learner:
         extractors = {name: model.extractor for name, model in self.method.models().items()}
         return Predictor(self.task, extractors, readouts[variant])
 
-    def tensors(self) -> dict[str, Tensor]:
-        """All that is stored, ready for safetensors."""
+    def tensors(self, lean: bool = False) -> dict[str, Tensor]:
+        """All that is stored, ready for safetensors. A `lean` client is of no use until its next download."""
         about = {
             "format": FORMAT,
             "name": self.name,
@@ -155,14 +156,15 @@ class Learner:
             "rounds_trained": self.rounds_trained,
             "scores": self.scores,
         }
-        state = {name: tensor.cpu().contiguous() for name, tensor in self.method.state_dict().items()}
+        left_out = self._replaced if lean else ()
+        state = {name: t.cpu().contiguous() for name, t in self.method.state_dict().items() if name not in left_out}
         return _untied(state) | {ABOUT: torch.from_numpy(describe(about))}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         """Become the client whose `tensors` these are. Rows for classes that it did not know start at zero."""
         about = description(tensors[ABOUT].numpy())
         self.name, self.rounds_trained, self.scores = about["name"], about["rounds_trained"], about["scores"]
-        copy_into(self.method, tensors)
+        copy_into(self.method, tensors, self._replaced)
 
     def to_bytes(self) -> bytes:
         return safetensors.torch.save(self.tensors())

@@ -14,7 +14,7 @@ from typing import Any
 from fedmrl.errors import FedMRLError, InputError
 from fedmrl.shared_model import SharedModel
 from fedmrl.task import TaskSpec
-from simulator.jobs import Job, Result
+from simulator.jobs import Job, Result, overwrite
 from simulator.settings import Settings
 
 Files = dict[str, bytes]
@@ -58,7 +58,7 @@ class RayPool:
             position = running.pop(done)
             results[position], written = self._get(done)
             for role, content in written.items():
-                jobs[position].writes[role].write_bytes(content)
+                overwrite(jobs[position].writes[role], content)
 
         for position, job in enumerate(jobs):
             if len(running) >= 3 * self._slots:

@@ -50,6 +50,7 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self._weights, self._log = self.path / "weights", self.path / "rounds.jsonl"
         self._saved: set[Path] = set()
+        self._spare: dict[str, list[Path]] = {}
 
     def settings(self) -> Settings:
         return Settings(**self._record()["settings"])
@@ -64,12 +65,13 @@ class RunFolder:
             raise InputError(f"{self.summary} is damaged. Restore it, or remove the run and repeat it.") from None
 
     def check(self, settings: Settings, fingerprint: str) -> None:
-        """Refuse to go on with other settings or data than the run began with."""
+        """Refuse to go on with other settings or data than the run began with. The same data may have moved."""
         was, now = flattened(self.settings().model_dump()), flattened(settings.model_dump())
-        changed = [key for key in was if was[key] != now.get(key, was[key])]
+        same_data = self._record()["data"] == fingerprint
+        changed = [key for key in was if was[key] != now.get(key, was[key]) and not (key == "data" and same_data)]
         if differences := [f"{key} was {was[key]}, not {now[key]}" for key in changed]:
             raise InputError(f"{self.path} holds a run whose {'; '.join(differences)}. Use another --out.")
-        if self._record()["data"] != fingerprint:
+        if not same_data:
             raise InputError(f"{settings.data} has changed since the run in {self.path} began. Use another --out.")
 
     @contextmanager
@@ -80,11 +82,10 @@ class RunFolder:
                 raise InputError(f"{self.path} exists and holds no run. Give --out a new or empty folder.")
             make_folder(self.path)
         with hold_folder(self.path):
-            if (self.path / "progress.json").exists():
+            if (self.path / "progress.json").exists():  # a first attempt that saved no round binds nobody
                 self.check(settings, fingerprint)
-            else:  # no round was saved, so a first attempt with mistaken settings binds nobody
-                record = {"format": FORMAT, "settings": settings.model_dump(mode="json"), "data": fingerprint}
-                write_atomic(self.path / "run.json", json.dumps(record, indent=2))
+            record = {"format": FORMAT, "settings": settings.model_dump(mode="json"), "data": fingerprint}
+            write_atomic(self.path / "run.json", json.dumps(record, indent=2))
             progress = self.progress()
             shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir()
@@ -113,10 +114,17 @@ class RunFolder:
     def shared_model(self, progress: Progress) -> SharedModel:
         return SharedModel.from_bytes(self._shared_file(progress.round).read_bytes())
 
-    def retire(self, file: Path) -> None:
-        """A newer state has replaced `file`. If the last snapshot needs it, it stays until the next one."""
+    def retire(self, file: Path, model: str) -> None:
+        """A newer state has replaced `file`. Unless the last snapshot needs it, it is kept only to be written over."""
         if file not in self._saved:
-            file.unlink()
+            self._spare.setdefault(model, []).append(file)
+
+    def next_client_file(self, name: str, round: int, model: str) -> Path:
+        """Where a job is to write. It may find a retired state of the same size there."""
+        file = self.client_file(name, round)
+        if spare := self._spare.get(model):
+            spare.pop().replace(file)
+        return file
 
     def drop_weights(self) -> None:
         """Of a finished run, whose results stay."""
@@ -151,7 +159,7 @@ class RunFolder:
         return {self._shared_file(progress.round), *(self.client_file(*last) for last in progress.last_trained.items())}
 
     def _keep_only(self, progress: Progress) -> None:
-        self._saved = self._files(progress)
+        self._saved, self._spare = self._files(progress), {}
         for file in set(self._weights.iterdir()) - self._saved:
             file.unlink()
 

@@ -45,6 +45,13 @@ class Result:
     flops: int = 0
 
 
+def overwrite(file: Path, content: bytes) -> None:
+    """Write over the pages that `file` has. New ones take several times as long, most of all in a virtual machine."""
+    with file.open("r+b" if file.exists() else "wb") as opened:
+        opened.write(content)
+        opened.truncate()
+
+
 def labels_of(data: Dataset) -> tuple[np.ndarray, ...]:
     return tuple(samples.y for samples in data.splits.values())
 

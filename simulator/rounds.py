@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +16,7 @@ from fedmrl.shared_model import Update
 from simulator.clients import Client, fingerprint, make_clients
 from simulator.folder import Progress, RunFolder
 from simulator.guards import guard_for
-from simulator.jobs import Job, Result, labels_of, write_inputs
+from simulator.jobs import Job, Result, labels_of, overwrite, write_inputs
 from simulator.methods import server_for
 from simulator.pools import Pool, open_pool
 from simulator.settings import Settings
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 SNAPSHOT_SECONDS = 60
 VALIDATE_EVERY = 10
+_WORKERS_START_SECONDS = 1.0
+"""Workers load torch for at least this long. Inputs that are written meanwhile hold up no round."""
 
 Watcher = Callable[[dict[str, Any]], None]
 
@@ -67,6 +70,9 @@ class _Simulation:
         self.settings, self.clients, self.folder, self.pool = settings, clients, folder, pool
         self.task = next(iter(clients.values())).data.task
         self.server = server_for(settings)
+        ready_by = time.monotonic() + _WORKERS_START_SECONDS
+        for name in takewhile(lambda _: time.monotonic() < ready_by, clients):
+            self._inputs(name)
         first, self.hardware = pool.begin(settings, self.task)
         eligible = [name for name, client in clients.items() if len(client.data.train)]
         self.guard = guard_for(settings, self.server, first, eligible)
@@ -132,7 +138,7 @@ class _Simulation:
         )
         self.progress, self.shared = after, shared  # one statement, so that Ctrl-C saves a whole round
         for name in reported.keys() & before.last_trained.keys():
-            self.folder.retire(self.folder.client_file(name, before.last_trained[name]))
+            self.folder.retire(self.folder.client_file(name, before.last_trained[name]), self.clients[name].model)
         return line
 
     def _train(self, names: list[str], downloads: dict[str, Path], round: int) -> dict[str, Result]:
@@ -140,7 +146,8 @@ class _Simulation:
         validate = round % VALIDATE_EVERY == 0 or round == self.settings.rounds
         jobs = []
         for position, name in enumerate(names):
-            writes = {"state": self.folder.client_file(name, round), "update": self._update_file(position)}
+            state = self.folder.next_client_file(name, round, self.clients[name].model)
+            writes = {"state": state, "update": self._update_file(position)}
             jobs.append(self._job(name, downloads[name], writes, validate))
         jobs.sort(key=lambda job: -len(job.labels[0]) * self.seconds_per_sample.get(job.model, 1.0))
         results = self.pool.run(jobs)
@@ -176,15 +183,16 @@ class _Simulation:
         )
 
     def _job(self, name: str, download: Path, writes: dict[str, Path], validate: bool = False) -> Job:
-        client = self.clients[name]
-        inputs = self.folder.inputs_file(name)
-        if not inputs.exists():
-            write_inputs(client.data, inputs)
-        reads = {"inputs": inputs, "snapshot": download}
+        client, reads = self.clients[name], {"inputs": self._inputs(name), "snapshot": download}
         if name in self.progress.last_trained:
             reads["state"] = self.folder.client_file(name, self.progress.last_trained[name])
         labels, round = labels_of(client.data), self.progress.round + 1
         return Job(self.settings, self.task, name, client.model, client.fault, labels, reads, writes, round, validate)
+
+    def _inputs(self, name: str) -> Path:
+        if not (file := self.folder.inputs_file(name)).exists():
+            write_inputs(self.clients[name].data, file)
+        return file
 
     def _publish(self, names: list[str]) -> dict[str, Path]:
         """Put each client's download where its job reads it. Those that are alike share a file."""
@@ -192,7 +200,7 @@ class _Simulation:
         files = {}
         for position, content in enumerate(dict.fromkeys(downloads.values())):
             files[content] = self.folder.scratch / f"download-{position}"
-            files[content].write_bytes(content)
+            overwrite(files[content], content)
         return {name: files[content] for name, content in downloads.items()}
 
     def _update_file(self, position: int) -> Path:

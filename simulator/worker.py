@@ -14,7 +14,7 @@ from fedmrl.methods.state import as_arrays
 from fedmrl.shared_model import SharedModel
 from fedmrl.task import TaskSpec
 from simulator.faults import corrupt
-from simulator.jobs import Job, Result
+from simulator.jobs import Job, Result, overwrite
 from simulator.methods import PLAIN, method_for, title
 from simulator.settings import Settings
 
@@ -62,11 +62,11 @@ def run(job: Job, device: str) -> Result:
         trained = learner.train(snapshot, data, job.round, settings.rounds)
     except Diverged:
         return Result(diverged=True)
-    safetensors.torch.save_file(learner.tensors(), job.writes["state"])
+    overwrite(job.writes["state"], safetensors.torch.save(learner.tensors(lean=True)))
     payload = trained.payload
     if payload and job.fault:
         payload = corrupt(payload, job.fault, learner.method.server.upload_bits(settings.recipe))
-    job.writes["update"].write_bytes(payload)
+    overwrite(job.writes["update"], payload)
     seconds = time.perf_counter() - started
 
     validation = learner.evaluate(data.validation) if job.validate else {}

@@ -71,6 +71,12 @@ class Method(nn.Module, ABC):
         if (part := self.shared_part()) is not None:
             copy_into(part, turn.download)
 
+    def replaced_by_download(self) -> set[str]:
+        """The names in `state_dict` that a client need not keep for its next round."""
+        part = self.shared_part() if type(self).receive is Method.receive else None
+        places = [place for place, module in self.named_modules() if module is part]
+        return {name for place in places for name in self.get_submodule(place).state_dict(prefix=f"{place}.")}
+
     def send(self, turn: Turn) -> Tensors:
         """What goes up after training: the change from the download, as it was decoded."""
         part = self.shared_part()

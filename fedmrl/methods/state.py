@@ -1,5 +1,7 @@
 """Named tensors: out of a model, into one, and to and from the codec's arrays."""
 
+from collections.abc import Container
+
 import torch
 from torch import Tensor, nn
 
@@ -23,10 +25,12 @@ def count_parameters(tensors: Tensors) -> int:
     return sum(tensor.numel() for tensor in tensors.values() if tensor.is_floating_point())
 
 
-def copy_into(model: nn.Module, stored: Tensors) -> None:
+def copy_into(model: nn.Module, stored: Tensors, optional: Container[str] = ()) -> None:
     """Rows for classes that `stored` does not know start at zero."""
     for name, tensor in model.state_dict().items():
         source = stored.get(name)
+        if source is None and name in optional:
+            continue
         by_class = name == "prior" or name.split(".")[-2:-1] == ["header"]
         if source is not None and by_class and len(source) < len(tensor):
             tensor = tensor.zero_()[: len(source)]

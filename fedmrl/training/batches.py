@@ -20,7 +20,7 @@ _GPU_BLOCK = 64_000_000
 """Values that are read and augmented together: a few batches for a CPU, and for a GPU most clients' whole epoch."""
 
 _RESIDENT_BYTES = 1 << 30
-_SCORING_VALUES = 200_000
+_SCORING_VALUES = 64 * 32 * 32 * 3
 
 
 class BatchSource:
@@ -79,6 +79,17 @@ class BatchSource:
 
     def _normalised(self, x: Tensor) -> Tensor:
         return x.float().view(-1, len(self._mean)).sub_(self._mean).mul_(self._scale).view_as(x)
+
+
+def padded(x: Tensor, missing: int) -> Tensor:
+    """With more samples, all zero, so that batches come in few sizes.
+
+    Kernels are compiled for each size, at about 20 ms and 10 MB a size, and every client has its own leftover.
+    """
+    if not missing:
+        return x
+    rows = x.movedim(1, -1)
+    return torch.cat([rows, rows.new_zeros(missing, *rows.shape[1:])]).movedim(-1, 1)
 
 
 def batch_sizes(count: int, batch_size: int, even: bool) -> list[int]:

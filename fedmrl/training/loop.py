@@ -9,7 +9,7 @@ from torch import Tensor
 from fedmrl import second_core
 from fedmrl.hardware import Hardware
 from fedmrl.methods.base import Method
-from fedmrl.training.batches import Batch
+from fedmrl.training.batches import Batch, padded
 from fedmrl.training.optimiser import Optimiser
 
 _IGNORED = -100
@@ -45,13 +45,6 @@ def train(
 
 
 def _padded(x: Tensor, y: Tensor, batch_size: int) -> Batch:
-    """A leftover batch filled up to a multiple of an eighth of a whole one, with rows that cross-entropy skips.
-
-    Kernels are compiled for each batch size, at about 20 ms and 10 MB a size, and every client has its own leftover.
-    """
+    """A leftover batch filled up to a multiple of an eighth of a whole one, with rows that cross-entropy skips."""
     missing = (batch_size - len(y)) % max(batch_size // 8, 1) if len(y) < batch_size else 0
-    if not missing:
-        return x, y
-    rows = x.movedim(1, -1)
-    rows = torch.cat([rows, rows.new_zeros(missing, *rows.shape[1:])])
-    return rows.movedim(-1, 1), torch.cat([y, y.new_full([missing], _IGNORED)])
+    return (padded(x, missing), torch.cat([y, y.new_full([missing], _IGNORED)])) if missing else (x, y)

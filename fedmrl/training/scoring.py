@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fedmrl.methods.base import Method
 from fedmrl.methods.readout import Features
-from fedmrl.training.batches import Batch, BatchSource
+from fedmrl.training.batches import Batch, BatchSource, padded
 
 
 @torch.no_grad()
@@ -15,7 +15,10 @@ def extract(method: Method, source: BatchSource) -> tuple[Features, Tensor]:
     """Each model's features for all samples, and their labels."""
     method.eval()
     models = method.models()
-    found = [([model.extractor(x) for model in models.values()], y) for x, y in source.in_order()]
+    found = []
+    for x, y in source.in_order():
+        x = padded(x, -len(x) % (1 << max(len(x).bit_length() - 3, 0)))  # four sizes from one power of two to the next
+        found.append(([model.extractor(x)[: len(y)] for model in models.values()], y))
     features = {name: torch.cat([batch[index] for batch, _ in found]) for index, name in enumerate(models)}
     return features, torch.cat([y for _, y in found])
 
