@@ -11,7 +11,7 @@ from edge_client.options import DeviceOptions
 from fedmrl.data.sources import locate, reader_for
 from fedmrl.errors import InputError, invalid
 from fedmrl.files import write_atomic
-from fedmrl.models.catalog import ZOO
+from fedmrl.models.catalog import resolve_model
 from fedmrl.recipes import VARIANTS, Recipe
 from fedmrl.task import TaskSpec
 
@@ -64,7 +64,7 @@ def resolve_options(folder: Path, given: DeviceOptions) -> DeviceOptions:
     if given.data:
         changes["data"] = locate(given.data)
     if given.model:
-        changes["model"] = _full_name(given.model)
+        changes["model"] = resolve_model(given.model, None)
     options = stored.model_copy(update=changes)
 
     if options.data is None:
@@ -89,15 +89,3 @@ def resolve_options(folder: Path, given: DeviceOptions) -> DeviceOptions:
 def _exists(source: str) -> bool:
     """A located source is an absolute path, or else a named set."""
     return Path(source).exists() or not Path(source).is_absolute()
-
-
-def _full_name(model: str) -> str:
-    file, _, factory = model.rpartition(":")
-    if file.endswith(".py"):
-        if not (path := Path(file).expanduser()).is_file():
-            raise InputError(f"model {model}: there is no file {file}.")
-        return f"{path.resolve()}:{factory}"
-    names = [name for models in ZOO.values() for name in models]
-    if model.lower() not in (*names, "shared"):
-        raise InputError(f"{model!r} is not a model. Choose from {', '.join(names)}, or FILE.py:FACTORY.")
-    return model.lower()

@@ -69,9 +69,9 @@ def memory() -> tuple[int, int]:
     return min(host.total, limit), min(host.available, left)
 
 
-def memory_in_use() -> int:
-    """This process's anonymous memory. Mapped files are left out, since the system takes those back as it needs."""
-    info = psutil.Process().memory_info()
+def memory_in_use(process: psutil.Process | None = None) -> int:
+    """Anonymous memory, by default this process's. Mapped files are left out: the system takes those back at need."""
+    info = (process or psutil.Process()).memory_info()
     return info.rss - getattr(info, "shared", 0)
 
 

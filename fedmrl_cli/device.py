@@ -1,7 +1,6 @@
 """The commands of a device's owner: client, profile and doctor."""
 
 import json
-import signal
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,7 +54,6 @@ def client(
     min_battery: Annotated[float | None, _option("Limits", "Pause below this percent.", "min_battery")] = None,
 ) -> None:
     """Take part in a federation until it ends, and leave DEVICE/NAME.onnx. Run it again to resume."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # leave as on Ctrl-C, so that no round waits for us
     from edge_client.client import run_client
 
     options = _options(

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from fedmrl.errors import InputError
 from fedmrl_cli.plain_text import print_table, printable
-from fedmrl_cli.research import Device, Ray, Workers, comma_list, stop_on_sigterm
+from fedmrl_cli.research import Device, Ray, Workers, comma_list
 
 if TYPE_CHECKING:
     from simulator.paper.plan import Line
@@ -53,7 +53,6 @@ def reproduce(
 
     if not all(count.isdecimal() for count in comma_list(clients)):
         raise InputError(f"--clients {clients}: give whole numbers with commas, such as 10,100.")
-    stop_on_sigterm()
     try:
         simulator.reproduce(
             [name for text in exhibits for name in comma_list(text)],

@@ -1,6 +1,5 @@
 """The researcher's commands."""
 
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -93,7 +92,6 @@ def simulate(
         ),
         paper_metrics=paper_metrics,
     )
-    stop_on_sigterm()
     with _progress(rounds) as show:
         summary = simulator.simulate(settings, out, device=device, workers=workers, ray=ray, on_round=show)
     print(f"{'accuracy':<19}{_percent(summary['accuracy'])}")
@@ -112,11 +110,6 @@ def simulate(
 
 def comma_list(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def stop_on_sigterm() -> None:
-    """A job scheduler's stop saves the run, as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _change(text: str) -> tuple[str, Any]:

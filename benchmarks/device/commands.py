@@ -1,6 +1,5 @@
 """The real `fedmrl` commands as processes, with their time, memory and processor use watched from outside."""
 
-import socket
 import sys
 import tempfile
 import time
@@ -9,6 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
+
+from edge_client.profile import memory_in_use
+from fedmrl_cli.children import free_ports
 
 POLL_SECONDS = 0.005
 
@@ -29,8 +31,7 @@ class Watched:
             return False
         self.seconds = time.perf_counter() - self._start
         with suppress(psutil.NoSuchProcess):
-            memory = self.process.memory_info()
-            self.peak_mb = max(self.peak_mb, (memory.rss - memory.shared) / 1e6)
+            self.peak_mb = max(self.peak_mb, memory_in_use(self.process) / 1e6)
             if self.seconds > self._mark[0] + 1:
                 busy = sum(self.process.cpu_times()[:2])
                 self.peak_cores = max(self.peak_cores, (busy - self._mark[1]) / (self.seconds - self._mark[0]))
@@ -43,27 +44,26 @@ class Watched:
         return self._out.read(), self._err.read()
 
 
-def finish(*commands: Watched) -> None:
+def finish(*commands: Watched, fails: bool = False) -> None:
     while True:
         running = [command.running() for command in commands]
         for command in commands:
-            if command.process.returncode:
+            if command.process.returncode and not fails:
                 raise SystemExit(command.output()[1])
         if not any(running):
             return
         time.sleep(POLL_SECONDS)
 
 
-def run(*arguments: object) -> Watched:
-    finish(command := Watched(*arguments))
+def run(*arguments: object, fails: bool = False) -> Watched:
+    finish(command := Watched(*arguments), fails=fails)
     return command
 
 
 def federate(folder: Path, init: Sequence[object], devices: Mapping[str, Sequence[object]]) -> dict[str, Watched]:
     """A live federation on loopback, to its end. `devices` are the options of each one's `client`."""
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        ports = ["--port", one.getsockname()[1], "--http-port", other.getsockname()[1]]
-    run("init", folder / "fed", *ports, *init)
+    port, http_port = free_ports(2)
+    run("init", folder / "fed", "--port", port, "--http-port", http_port, *init)
     invitations = run("invite", folder / "fed", *devices).output()[0].splitlines()
     with ExitStack() as cleanup:
 

@@ -12,14 +12,14 @@ import psutil
 import aggregator
 from benchmarks.fleet import digits
 from benchmarks.fleet.rig import Rig, on_loopback, wait_for
+from edge_client.profile import memory_in_use
 
 
 def usage(pid: int, folder: Path) -> str:
     process = psutil.Process(pid)
-    memory = process.memory_info()
     sizes = [file.stat().st_size for file in folder.rglob("*") if file.is_file()]
     return (
-        f"{(memory.rss - memory.shared) / 1e6:4.0f} MB anonymous, {process.num_threads():2} threads, "
+        f"{memory_in_use(process) / 1e6:4.0f} MB anonymous, {process.num_threads():2} threads, "
         f"{process.num_fds():2} descriptors, {len(sizes):2} files of {sum(sizes) / 1e6:5.1f} MB"
     )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from edge_client.profile import memory_in_use
 from simulator.folder import RunFolder
 
 
@@ -17,8 +18,7 @@ def anonymous_bytes(root: psutil.Process) -> int:
     total = 0
     with suppress(psutil.Error):
         for process in (root, *root.children(recursive=True)):
-            memory = process.memory_info()
-            total += memory.rss - memory.shared
+            total += memory_in_use(process)
     return total
 
 

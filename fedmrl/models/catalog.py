@@ -98,14 +98,18 @@ def shared_architecture(task: TaskSpec, layout: str, d1: int) -> Architecture:
     return parse_layout(layout if task.kind == "image" else SHARED_FOR_SERIES, d1)
 
 
-def resolve_model(name: str, task: TaskSpec) -> str:
-    """The name as it is stored: a zoo name or `shared` in lower case, or `FILE.py:FACTORY` with a full path."""
+def resolve_model(name: str, task: TaskSpec | None) -> str:
+    """The name as it is stored: a zoo name or `shared` in lower case, or `FILE.py:FACTORY` with a full path.
+
+    Without a task, a model for any kind of input passes.
+    """
     file, _, factory = name.rpartition(":")
     if file.endswith(".py"):
         if not Path(file).expanduser().is_file():
             raise InputError(f"model {name}: there is no file {file}.")
         return f"{Path(file).expanduser().resolve()}:{factory}"
-    if name.lower() not in (*ZOO[task.kind], "shared"):
-        choices = ", ".join(ZOO[task.kind])
-        raise InputError(f"'{name}' is not a model for {task.kind} data. Choose from {choices}, or FILE.py:FACTORY.")
+    known = models_for(task) if task else [model for models in ZOO.values() for model in models]
+    if name.lower() not in (*known, "shared"):
+        purpose = f" for {task.kind} data" if task else ""
+        raise InputError(f"{name!r} is not a model{purpose}. Choose from {', '.join(known)}, or FILE.py:FACTORY.")
     return name.lower()
