@@ -97,7 +97,10 @@ def test_schemathesis_finds_no_server_error_and_no_untrue_schema(served):
     options = f"--checks {checks} --max-examples 30 --seed 0 --generation-database none --no-color".split()
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{api.base_url}/openapi.json", *options]
     result = subprocess.run(
-        [*command, "-H", f"Authorization: Bearer {federation.keys.token()}"], cwd=rig.folder, capture_output=True, text=True
+        [*command, "-H", f"Authorization: Bearer {federation.keys.token()}"],
+        cwd=rig.folder,
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Tested: 13" in result.stdout
