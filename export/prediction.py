@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 
 from export.onnx_model import OnnxModel
+from fedmrl.data.decoding import decode_each, decoding_threads
 from fedmrl.data.listing import files_under, is_csv
 from fedmrl.data.pixels import Unreadable, load_image
 from fedmrl.errors import InputError
@@ -37,9 +39,11 @@ def predict(
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder.")
-    for path in paths:
-        empty = True
-        for names, x in _images(model, path) if model.task.kind == "image" else _tables(model, path, time, group):
+    images = model.task.kind == "image"
+    # Photos that are named one after another, as by a shell's `*`, are batched as a folder's are.
+    for _, together in groupby(paths, lambda path: (images and not path.is_dir()) or object()):
+        empty, (path, *others) = True, together
+        for names, x in _images(model, path, *others) if images else _tables(model, path, time, group):
             empty, logits = False, model.logits(x)
             confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
             for name, index, confidence in zip(names, logits.argmax(1).tolist(), confidences.tolist(), strict=True):
@@ -48,21 +52,23 @@ def predict(
             raise InputError(f"{path}: holds nothing for this model, which takes {model.task.in_words()}.")
 
 
-def _images(model: OnnxModel, path: Path) -> Iterator[Batch]:
+def _images(model: OnnxModel, first: Path, *others: Path) -> Iterator[Batch]:
     """A broken file in a folder is skipped and named, as in training. One that was asked for by name is an error."""
-    if not path.is_dir():
-        yield [str(path)], load_image(path, model.task.shape)[None]
-        return
-    files = files_under(path)
-    for start in range(0, len(files), model.batch_size):
-        loaded = {}
-        for name in files[start : start + model.batch_size]:
-            try:
-                loaded[str(path / name)] = load_image(path / name, model.task.shape)
-            except Unreadable as error:
-                log.warning("Skipped %s", error)
-        if loaded:
-            yield list(loaded), np.stack(list(loaded.values()))
+    folder = first.is_dir()
+
+    def load(file: str) -> tuple[str, np.ndarray] | None:
+        try:
+            return file, load_image(file, model.task.shape)
+        except Unreadable as error:
+            if not folder:
+                raise
+            log.warning("Skipped %s", error)
+            return None
+
+    files = [first / name for name in files_under(first)] if folder else [first, *others]
+    loaded = filter(None, decode_each(load, list(map(str, files)), decoding_threads()))
+    while batch := list(islice(loaded, model.batch_size)):
+        yield [file for file, _ in batch], np.stack([pixels for _, pixels in batch])
 
 
 def _tables(model: OnnxModel, path: Path, time: str | None, group: str | None) -> Iterator[Batch]:

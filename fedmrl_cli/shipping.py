@@ -86,7 +86,7 @@ def _load(folder: Path, client: str | None) -> "tuple[Learner, Dataset, float | 
     from edge_client.device_folder import trained_settings
 
     settings = trained_settings(folder)
-    from edge_client.workshop import load_device
+    from edge_client import load_device
 
     return *load_device(folder), settings.options.latency_ms
 

@@ -6,8 +6,6 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +13,7 @@ import numpy as np
 from filelock import FileLock
 
 from fedmrl.data.budget import Budget
+from fedmrl.data.decoding import decode_each, decoding_threads
 from fedmrl.data.pixels import Unreadable, load_image
 from fedmrl.errors import FedMRLError
 from fedmrl.files import flush, write_atomic
@@ -22,10 +21,6 @@ from fedmrl.files import flush, write_atomic
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-BATCH = 64
-LARGE_FILE_BYTES = 50_000
-"""Threads pay only for files that keep the decoder busy, since only that runs outside the interpreter's lock."""
-MAX_THREADS = 4
 
 
 class Entry(NamedTuple):
@@ -38,7 +33,7 @@ class Entry(NamedTuple):
 
 class ImageStore:
     def __init__(self, folder: Path, shape: tuple[int, ...], budget: Budget) -> None:
-        self._threads = min(budget.threads or os.cpu_count() or 1, MAX_THREADS)
+        self._threads = decoding_threads(budget.threads)
         self._memory = budget.memory / self._threads
         self._folder = folder / "x".join(map(str, shape))
         self._shape = shape
@@ -106,10 +101,11 @@ class ImageStore:
 
     def _append(self, root: Path, new: dict[str, str], earlier: dict[str, Entry]) -> dict[str, str]:
         refused, count, reported = {}, len(self._entries), time.monotonic()
+        decoded = decode_each(self._decode, [f"{root}/{name}" for name in new], self._threads)
         try:
             with self._pixels.open("ab") as file:
                 file.truncate(count * self._row_bytes)
-                for done, (name, result) in enumerate(zip(new, self._decode_all(root, new), strict=True)):
+                for done, (name, result) in enumerate(zip(new, decoded, strict=True)):
                     if isinstance(result, str):
                         refused[name] = result
                         continue
@@ -124,14 +120,6 @@ class ImageStore:
             if len(self._entries) > count:
                 self._save()
         return refused
-
-    def _decode_all(self, root: Path, new: dict[str, str]) -> Iterator[tuple[bytes, int] | str]:
-        names = list(new)
-        with ThreadPoolExecutor(self._threads) as pool:
-            for start in range(0, len(names), BATCH):
-                batch = names[start : start + BATCH]
-                large = sum(int(new[name].partition(":")[0]) for name in batch) > LARGE_FILE_BYTES * len(batch)
-                yield from (pool.map if large else map)(self._decode, [f"{root}/{name}" for name in batch])
 
     def _decode(self, path: str) -> tuple[bytes, int] | str:
         try:
