@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 
 SENSOR_SECONDS = 5.0
 NAP_SECONDS = 0.25
+LOAD_SECONDS = 0.5
+SLIGHT_LOAD = 0.3
+"""The share of a core that other programs may take, and the core still counts as free."""
 COOLING = 5.0
 """Degrees below the limit at which a hot device goes on."""
 
@@ -37,6 +40,18 @@ class Governor:
         self.paused_seconds = 0.0
         self._cap = options.memory_mb * profile.MB if options.memory_mb else math.inf
         self._next_look = 0.0
+        self._load_mark = (time.monotonic(), profile.seconds_left_by_others())
+
+    def share_cores(self, afresh: bool = False) -> None:
+        """Compute only on the cores that other programs leave. Threads are added only `afresh`, as a task begins.
+
+        A kernel's threads spin while they wait for each other, so with one too many a step can take 80 times as long.
+        """
+        then, left_then = self._load_mark
+        if self.threads > 1 and (now := time.monotonic()) > then + LOAD_SECONDS:
+            self._load_mark = (now, left := profile.seconds_left_by_others())
+            free = int((left - left_then) / (now - then) + SLIGHT_LOAD)
+            torch.set_num_threads(max(1, min(free, self.threads if afresh else torch.get_num_threads())))
 
     def room(self) -> float:
         """How many more bytes this process may take."""
@@ -48,6 +63,7 @@ class Governor:
             raise Stopped("training was called off")
         if self._cap < math.inf and profile.memory_in_use() > self._cap:
             raise MemoryError
+        self.share_cores()
         if time.monotonic() >= self._next_look:
             self.rest(should_stop)
 

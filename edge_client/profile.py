@@ -3,6 +3,7 @@
 import math
 import platform
 import re
+import time
 from dataclasses import dataclass
 
 import psutil
@@ -56,10 +57,20 @@ def read_profile() -> Profile:
 
 def cores() -> int:
     """Physical cores that this process may use in full."""
+    limits = (psutil.cpu_count(logical=False), len(_processors()), cgroup.cores())
+    return max(1, int(min(limit for limit in limits if limit)))
+
+
+def seconds_left_by_others() -> float:
+    """A running total of the time that this process's processors have not spent on other programs."""
+    allowed, times = _processors(), psutil.cpu_times(percpu=True)
+    busy = sum(each.user + each.nice + each.system for number, each in enumerate(times) if number in allowed)
+    return len(allowed) * time.monotonic() - busy + time.process_time()
+
+
+def _processors() -> set[int]:
     process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else None
-    limits = (psutil.cpu_count(logical=False), psutil.cpu_count(), allowed, cgroup.cores())
-    return max(1, int(min((limit for limit in limits if limit), default=1)))
+    return set(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(psutil.cpu_count() or 1))
 
 
 def memory() -> tuple[int, int]:

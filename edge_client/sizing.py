@@ -1,5 +1,6 @@
 """Picks the private model by trying each one, smallest first, on this machine and this data."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from fedmrl.learner import Learner, first_shared_model
 from fedmrl.models.catalog import ZOO, Torchvision, models_for
 from fedmrl.recipes import Recipe
 from fedmrl.training.batches import BatchSource
+
+log = logging.getLogger(__name__)
 
 TIMED_STEPS = 4
 SHARE_OF_ROOM = 0.8
@@ -79,7 +82,7 @@ class Sizer:
                 break
             choice = Choice(model=name, footprint=trial.footprint, reason=str(trial))
         hardware = self._governor.hardware
-        place = f"{self._governor.threads} CPU thread(s)" if hardware.device.type == "cpu" else str(hardware.device)
+        place = f"{torch.get_num_threads()} CPU thread(s)" if hardware.device.type == "cpu" else str(hardware.device)
         return replace(choice, reason=f"{verdict}; on {place} in {hardware.precision}, {choice.reason}")
 
     def _try_larger(self, name: str, smaller: Footprint) -> _Trial:
@@ -104,6 +107,7 @@ class Sizer:
             if (need := footprint.need(batch)) > room:
                 raise _Unfit(f"needs {need / MB:.0f} MB more, and {max(0, room) / MB:.0f} MB can be spared")
 
+        log.info("Trying the private model %s", name)
         try:
             learner = Learner("trial", self._data.task, self._recipe, name, self._seed, self._governor.hardware)
             weights = sum(tensor.nbytes for tensor in learner.method.state_dict().values())
@@ -138,6 +142,7 @@ class Sizer:
 
     def _train(self, learner: Learner, batch: int, steps: int, between_steps: Callable[[], None] | None = None) -> None:
         work = 1 / self._recipe.epochs
+        self._governor.share_cores(afresh=True)
         learner.train(
             self._snapshot, self._few(batch * steps), 1, 1, work=work, batch_size=batch, between_steps=between_steps
         )
@@ -160,6 +165,7 @@ class Sizer:
         def note() -> None:
             getattr(torch, self._governor.hardware.device.type).synchronize()
             ends.append(time.perf_counter())
+            self._governor.share_cores()
 
         self._train(learner, batch, TIMED_STEPS, note)
         return float(np.diff(ends).min())

@@ -112,6 +112,7 @@ class Workshop:
         furthest = self._last[1].furthest if self._last else -1
         seed = secrets.randbits(63) if self.never_repeats and round <= furthest else None
         self._governor.rest(should_stop)
+        self._governor.share_cores(afresh=True)
         data = self._data.refresh(self.settings.task)
         between_steps = partial(self._governor.between_steps, should_stop)
         while True:
@@ -142,6 +143,7 @@ class Workshop:
         assert self._last
         options, data = self.settings.options, self._data.refresh(self.settings.task)
         self._governor.release_memory()
+        self._governor.share_cores(afresh=True)
         learner = self._take_learner()
         learner.settle(snapshot, data)
         self._keep(learner, self._last)
