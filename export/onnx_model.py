@@ -47,6 +47,7 @@ class OnnxModel:
             raise InputError(f"{name}: no such file. `fedmrl export` writes one.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or 0
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, decoders need the cores
         options.log_severity_level = 4
         try:
             self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

@@ -39,14 +39,13 @@ class RayPool:
             raise InputError(f"the Ray cluster at {address} has no GPU. Use --device cpu.")
         gpus = int(device != "cpu" and resources.get("GPU", 0) > 0)
         self._ray, self._device = ray, "cuda" if gpus else "cpu"
-        self._slots = int(resources["GPU"] if gpus else resources.get("CPU", 1))
+        self.placement = [f"ray:{self._device}"] * int(resources["GPU"] if gpus else resources.get("CPU", 1))
         # A worker lives on after a task (max_calls=0), or each job on a GPU would load torch again.
         self._remote = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=5)
         self._run = self._remote(_run)
 
     def begin(self, settings: Settings, task: TaskSpec) -> tuple[SharedModel, dict[str, Any]]:
-        shared, about = self._get(self._remote(_begin).remote(settings, task, self._device))
-        return shared, about | {"workers": [f"ray:{self._device}"] * self._slots}
+        return self._get(self._remote(_begin).remote(settings, task, self._device))
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         """Only a few jobs per worker are in flight, since each carries a client's data and state."""
@@ -61,7 +60,7 @@ class RayPool:
                 overwrite(jobs[position].writes[role], content)
 
         for position, job in enumerate(jobs):
-            if len(running) >= 3 * self._slots:
+            if len(running) >= 3 * len(self.placement):
                 collect()
             files = {role: path.read_bytes() for role, path in job.reads.items()}
             running[self._run.remote(job, files, self._device)] = position

@@ -26,6 +26,9 @@ MAX_WORKERS = 1024
 
 
 class Pool(Protocol):
+    placement: list[str]
+    """Where each worker trains."""
+
     def begin(self, settings: Settings, task: TaskSpec) -> tuple[SharedModel, dict[str, Any]]:
         """The first shared model, and what the run trains on."""
 
@@ -60,7 +63,7 @@ def place(devices: Sequence[str], workers: int | None, cores: int, clients: int)
 
 class LocalPool:
     def __init__(self, placement: Sequence[str]) -> None:
-        self._placement = list(placement)
+        self.placement = list(placement)
         self._cores = min(len(placement), joblib.cpu_count()) if set(placement) == {"cpu"} else 0
         self._under_way: list[int] = []
         """The size of each round in progress. `reproduce` has several at once."""
@@ -77,8 +80,7 @@ class LocalPool:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def begin(self, settings: Settings, task: TaskSpec) -> tuple[SharedModel, dict[str, Any]]:
-        [(shared, about)] = self._map(_begin, [(settings, task)])
-        return shared, about | {"workers": self._placement}
+        return self._map(_begin, [(settings, task)])[0]
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         """Where half of the workers would idle, each job takes the core of one."""

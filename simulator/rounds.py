@@ -170,7 +170,7 @@ class _Simulation:
             samples=self.progress.samples,
             seconds=self.progress.seconds,
             settings=self.settings.model_dump(mode="json"),
-            hardware=self.hardware,
+            hardware=self.hardware | {"workers": self.pool.placement},
             client_names=list(self.clients),
             authors_accuracy=authors_accuracy(rounds),
             parameters=sum(line["parameters"] for line in rounds),

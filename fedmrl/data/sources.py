@@ -78,7 +78,8 @@ def describe(like: str | Path | None, classes: Sequence[str] | None, options: Re
             _saved_task(Path(like), options) if Path(like).suffix.lower() == ".json" else read(like, None, options).task
         )
     if classes:
-        if missing := [name for name in task.classes if name_key(name) not in set(map(name_key, classes))]:
+        listed = set(map(name_key, classes))
+        if missing := [name for name in task.classes if name_key(name) not in listed]:
             raise InputError(f"{like}: has the class {missing[0]!r}, which --classes lacks. List every class.")
         task = checked(TaskSpec, "--classes", **{**task.model_dump(), "classes": classes})
     if len(task.classes) < 2:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -98,9 +98,15 @@ def _estimate(pool: Pool, data: str, runs: int, effort: float) -> Estimate:
     """From a few real rounds. The fastest is the one that had least to load and compile."""
     cell = Cell("table1", data, 100, "fedmrl", "paper", 0, usual_partition(data))
     settings, seconds = cell.settings(budget_for("full", None, _TIMED_ROUNDS, 1)), list[float]()
-    with tempfile.TemporaryDirectory(prefix="fedmrl-") as folder:
-        summary = simulate_on(pool, settings, Path(folder), lambda line: seconds.append(line["seconds"]))
-    workers = summary["hardware"]["workers"]
+
+    def note(line: dict[str, Any]) -> None:
+        seconds.append(line["seconds"])
+        if len(seconds) == _TIMED_ROUNDS:
+            raise _Stopped  # before all clients are scored
+
+    with tempfile.TemporaryDirectory(prefix="fedmrl-") as folder, suppress(_Stopped):
+        simulate_on(pool, settings, Path(folder), note)
+    workers = pool.placement
     side_by_side = min(max(1, len(workers) / CLIENTS_A_ROUND), runs)
     return Estimate(effort / effort_a_round(settings) * min(seconds) / side_by_side, workers)
 

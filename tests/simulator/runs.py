@@ -44,7 +44,7 @@ class Here:
     """A pool that runs the workers' own code in this process. A `forgetful` one has a new worker for each job."""
 
     def __init__(self, forgetful=False, device="cpu"):
-        self.forgetful, self.device = forgetful, device
+        self.forgetful, self.device, self.placement = forgetful, device, [device]
 
     def begin(self, settings, task):
         return worker.begin(settings, task, self.device)
