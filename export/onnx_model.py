@@ -26,7 +26,7 @@ def metadata(task: TaskSpec, variant: str, precision: str) -> dict[str, str]:
         "series": ("float32", "batch, steps, columns; raw units"),
         "table": ("float32", "batch, columns; raw units"),
     }[task.kind]
-    spec = {"name": INPUT, "dtype": dtype, "shape": task.shape, "layout": layout}
+    spec: dict[str, object] = {"name": INPUT, "dtype": dtype, "shape": task.shape, "layout": layout}
     spec |= {"columns": task.columns, "interval": task.interval}
     return {
         "fedmrl_format": FORMAT,
