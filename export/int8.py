@@ -30,12 +30,11 @@ def quantised(content: bytes, samples: Samples, about: dict[str, str]) -> bytes:
         plain.write_bytes(content)
         try:
             quantization.quant_pre_process(plain, prepared, skip_symbolic_shape=True)
-            model = onnx.load(prepared)
             quantization.quantize_static(
-                model,
+                prepared,
                 small,
                 _Calibration(samples),
-                nodes_to_exclude=_left_in_fp32(model.graph),
+                nodes_to_exclude=_left_in_fp32(onnx.load(prepared).graph),
                 activation_type=quantization.QuantType.QUInt8,
                 per_channel=True,
                 reduce_range=True,  # the file may be shipped to an x86 without VNNI, where full range saturates

@@ -51,5 +51,7 @@ class Predictor(nn.Module):
         self.to("cpu", memory_format=torch.contiguous_format).requires_grad_(False).eval()  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ((x.float() - self.mean) / self.std).movedim(-1, 1)
+        x = (x.float() - self.mean) / self.std
+        if x.ndim > 2:  # onnxruntime 1.20 takes a transposition that moves nothing for a real one
+            x = x.movedim(-1, 1)
         return self.header(torch.cat([extractor(x) for extractor in self.extractors], dim=1))
