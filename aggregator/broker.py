@@ -133,12 +133,14 @@ class _Connection(StreamWriterAdapter, ReaderAdapter):
         self.abort()
 
     def write(self, data: bytes) -> None:
-        unsent = 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()
-        limit = _UNSENT_BYTES[self.name == AGGREGATOR]
-        if unsent > 2 * limit:
-            self.abort()
-        elif not self._transport.is_closing() and (unsent < limit or data[0] >> 4 != PUBLISH):
-            self._transport.write(data)
+        if self._transport.is_closing():
+            return
+        with suppress(AttributeError):  # On Python 3.10, a TLS transport whose peer is gone is not yet "closing".
+            unsent, limit = self._transport.get_write_buffer_size(), _UNSENT_BYTES[self.name == AGGREGATOR]
+            if unsent > 2 * limit:
+                self.abort()
+            elif unsent < limit or data[0] >> 4 != PUBLISH:
+                self._transport.write(data)
 
     async def drain(self) -> None:
         pass

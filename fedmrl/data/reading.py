@@ -66,7 +66,7 @@ def divided(samples: Samples, splits: np.ndarray) -> list[Samples]:
 def distinct_classes(spellings: Iterable[str]) -> tuple[list[str], np.ndarray]:
     """The classes behind `spellings`, numbers first and in order, and the class of each spelling."""
     names = [tidy(spelling) for spelling in spellings]
-    chosen = {name_key(name): name for name in sorted(names)}
+    chosen = {name_key(name): name for name in sorted(names, key=lambda name: (not name.endswith("."), name))}
     order = sorted(chosen, key=lambda key: (0, len(key), key) if key.isdecimal() else (1, 0, key))
     places = {key: place for place, key in enumerate(order)}
     return [chosen[key] for key in order], np.array([places[name_key(name)] for name in names], np.int64)

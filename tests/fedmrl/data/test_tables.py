@@ -140,6 +140,11 @@ def test_a_text_column_is_refused_until_it_is_ignored_and_none_is_a_class(tmp_pa
     assert (task.kind, task.columns, task.classes) == ("table", ("x",), ("Leak", "None"))
 
 
+def test_of_a_classs_spellings_the_one_without_a_full_stop_names_it(tmp_path):
+    path = write_csv(tmp_path / "a.csv", [["x", "y"], [1, "rest."], [2, "rest"], [3, "Rest"], [4, "etc."]])
+    assert read(path, None, ReadOptions(label="y")).task.classes == ("etc.", "rest")
+
+
 def test_limits_on_columns_and_classes(tmp_path):
     wide = write_csv(tmp_path / "wide.csv", [["y", *(f"c{n}" for n in range(4097))], [0] * 4098])
     many = write_csv(tmp_path / "many.csv", [["y", "x"], *([n, n] for n in range(1001))])
