@@ -40,7 +40,7 @@ def test_it_holds_every_file_of_the_packages_and_nothing_else(wheel):
 
 
 def test_it_declares_each_library_that_it_imports(wheel):
-    about = PathDistribution(next(path for path in zipfile.Path(wheel).iterdir() if path.suffix == ".dist-info"))
+    about = PathDistribution(next(path for path in zipfile.Path(wheel).iterdir() if path.name.endswith(".dist-info")))
     declared = {re.match(r"[\w-]+", line)[0] for line in about.requires if "dev" not in line.partition(";")[2]}
     nodes = [
         node
