@@ -39,6 +39,7 @@ def test_it_holds_every_file_of_the_packages_and_nothing_else(wheel):
     assert packed == {file.relative_to(ROOT).as_posix() for file in files}
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 cannot tell which library a module is from")
 def test_it_declares_each_library_that_it_imports(wheel):
     about = PathDistribution(next(path for path in zipfile.Path(wheel).iterdir() if path.name.endswith(".dist-info")))
     declared = {re.match(r"[\w-]+", line)[0] for line in about.requires if "dev" not in line.partition(";")[2]}

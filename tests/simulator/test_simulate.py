@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from fedmrl.data import write_npz
+from fedmrl.data import read, write_npz
 from fedmrl.errors import InputError
 from fedmrl.recipes import recipe_for
 from simulator import Settings, load_client, simulate
@@ -75,6 +75,7 @@ def test_other_settings_are_named_and_change_nothing(cli, small_run, tmp_path):
     ],
 )
 def test_bad_input_gets_one_message(cli, tmp_path, options, cause):
+    read("digits")  # its first use prints a line
     done = cli("simulate", *SMALL, "--workers", 1, *options, "--out", tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
