@@ -64,6 +64,6 @@ class Defences(BaseModel):
             raise InputError(f"Averaging cannot be trimmed here: {reason}. Use bounded.")
         if self.secure:  # A sum of updates that each have a few levels of their own could be taken apart again.
             return recipe.model_copy(update={"upload_bits": 32})
-        if self.epsilon:  # Noised statistics are of no use to predict with.
-            return recipe.model_copy(update={"local_statistics": True})
+        if self.epsilon:  # Noised statistics are of no use to predict with, and a noised model is a poor teacher.
+            return recipe.model_copy(update={"local_statistics": True, "distil": 0.0})
         return recipe

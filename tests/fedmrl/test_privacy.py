@@ -89,3 +89,7 @@ def test_devices_are_sampled_independently_at_the_rate():
 def test_settings_that_cannot_work_together_are_refused_with_the_reason(options, averaging, reason):
     with pytest.raises(InputError, match=reason):
         Defences.given(**options).fit(recipe_for("edge", averaging=averaging))
+
+
+def test_a_private_model_does_not_learn_from_a_noised_one():
+    assert Defences(epsilon=8).fit(recipe_for("edge")).distil == 0 < Defences().fit(recipe_for("edge")).distil
