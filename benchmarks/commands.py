@@ -5,7 +5,6 @@ import io
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import aggregator
 import export
 import simulator
 from benchmarks.device.commands import federate, run
-from edge_client.workshop import load_device
+from edge_client import load_device
 from fedmrl.data import describe, read
 
 Row = tuple[str, float, float | None]
@@ -92,9 +91,9 @@ def main() -> None:
     options = parser.parse_args()
     print(f"--help: {run('--help').seconds:.2f} s. Seconds at sizes {options.sizes}: command, its growth, and call")
     with tempfile.TemporaryDirectory() as scratch:
-        folders = (Path(scratch, str(number)) for number in count())
         for name in options.parts:
-            for small, large in zip(*(PARTS[name](next(folders), size) for size in options.sizes), strict=True):
+            sittings = (PARTS[name](Path(tempfile.mkdtemp(dir=scratch)), size) for size in options.sizes)
+            for small, large in zip(*sittings, strict=True):
                 calls = " | ".join("" if row[2] is None else f"{row[2]:.2f}" for row in (small, large))
                 print(
                     f"| {small[0]} | {small[1]:.1f} | {large[1]:.1f} | {large[1] / small[1]:.1f} | {calls} |",
