@@ -8,6 +8,8 @@ from simulator import Settings
 
 BENCHMARK = {"data": "cifar100", "clients": 100, "partition": "classes:10"}
 PRETRAINED = f"{Path(__file__).resolve().parents[2]}/examples/pretrained_model.py:resnet18"
+_FIFTH_PRETRAINED = {"models": ["cnn-1", "cnn-2", "cnn-3", "cnn-4", PRETRAINED]}
+_ONE_FAULTY = {"faulty": "scale:0.01"}
 
 
 def _shared_alone(**changes: Any) -> dict[str, Any]:
@@ -29,10 +31,11 @@ RUNS: dict[str, dict[str, Any]] = {
     "no-cooldown": _shared_alone(cooldown=0),
     "no-compression": _shared_alone(upload_bits=32, download_bits=32),
     "group-norm": _shared_alone(norm="group"),
-    "one-faulty": _shared_alone() | {"faulty": "scale:0.01"},
+    "one-faulty": _shared_alone() | _ONE_FAULTY,
     "no-own-losses": {"changes": {"own_losses": False}},
     "no-distillation": {"changes": {"distil": 0}},
-    "pretrained": {"models": ["cnn-1", "cnn-2", "cnn-3", "cnn-4", PRETRAINED]},
+    "pretrained": _FIFTH_PRETRAINED,
+    "pretrained-one-faulty": _FIFTH_PRETRAINED | _ONE_FAULTY,
 }
 
 
