@@ -1,6 +1,7 @@
 """A simulation from its first round to its summary."""
 
 import logging
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -61,6 +62,17 @@ def simulate_on(pool: Pool, settings: Settings, out: Path, on_round: Watcher | N
         simulation = _Simulation(settings, clients, folder, progress, pool)
         simulation.train(on_round)
         return simulation.summarise()
+
+
+def rehearse(pool: Pool, settings: Settings) -> list[dict[str, Any]]:
+    """The log of a run that is made only to be timed. Nobody is scored at its end, and nothing is kept."""
+    keep_freed_memory()
+    clients, settings = make_clients(settings)
+    with tempfile.TemporaryDirectory(prefix="fedmrl-") as out:
+        folder = RunFolder(Path(out))
+        with folder.opened(settings, fingerprint(clients)) as progress:
+            _Simulation(settings, clients, folder, progress, pool).train(None)
+        return folder.rounds()
 
 
 class _Simulation:

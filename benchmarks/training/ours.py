@@ -1,25 +1,16 @@
-"""This simulator with its defaults: its snapshots, its log and its validation scores are all on the clock."""
+"""This simulator with its defaults: its snapshots, its log and its validation scores are all on the clock.
 
-import tempfile
-from contextlib import suppress
-from typing import Any
+The final scoring of all clients is left out, as the other systems do none.
+"""
+
+from contextlib import closing
 
 from benchmarks.training.work import Timing, Work
-from simulator import simulate
-
-
-class _LastRound(Exception):
-    """Skips the final scoring of all clients, which the other systems do not do either."""
+from simulator.pools import open_pool
+from simulator.rounds import rehearse
 
 
 def measure(work: Work, workers: int, precision: str) -> Timing:
-    rounds = []
-
-    def note(line: dict[str, Any]) -> None:
-        rounds.append(Timing(line["samples"], line["seconds"], line["loss"]))
-        if line["round"] == work.rounds:
-            raise _LastRound
-
-    with tempfile.TemporaryDirectory() as out, suppress(_LastRound):
-        simulate(work.settings(precision), out, device=work.device, workers=workers, on_round=note)
-    return Timing.of(rounds)
+    settings = work.settings(precision)
+    with closing(open_pool(settings, work.device, workers, None)) as pool:
+        return Timing.of([Timing(line["samples"], line["seconds"], line["loss"]) for line in rehearse(pool, settings)])

@@ -2,12 +2,11 @@
 
 import logging
 import math
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from simulator.paper.cells import Cell, cells_for, usual_partition
 from simulator.paper.plan import Line, Plan, effort_a_round, in_words
 from simulator.paper.study import Study
 from simulator.pools import Pool, open_pool
-from simulator.rounds import simulate_on
+from simulator.rounds import rehearse, simulate_on
 from simulator.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -97,18 +96,11 @@ def reproduce(
 def _estimate(pool: Pool, data: str, runs: int, effort: float) -> Estimate:
     """From a few real rounds. The fastest is the one that had least to load and compile."""
     cell = Cell("table1", data, 100, "fedmrl", "paper", 0, usual_partition(data))
-    settings, seconds = cell.settings(budget_for("full", None, _TIMED_ROUNDS, 1)), list[float]()
-
-    def note(line: dict[str, Any]) -> None:
-        seconds.append(line["seconds"])
-        if len(seconds) == _TIMED_ROUNDS:
-            raise _Stopped  # before all clients are scored
-
-    with tempfile.TemporaryDirectory(prefix="fedmrl-") as folder, suppress(_Stopped):
-        simulate_on(pool, settings, Path(folder), note)
+    settings = cell.settings(budget_for("full", None, _TIMED_ROUNDS, 1))
+    fastest = min(line["seconds"] for line in rehearse(pool, settings))
     workers = pool.placement
     side_by_side = min(max(1, len(workers) / CLIENTS_A_ROUND), runs)
-    return Estimate(effort / effort_a_round(settings) * min(seconds) / side_by_side, workers)
+    return Estimate(effort / effort_a_round(settings) * fastest / side_by_side, workers)
 
 
 class _Stopped(Exception):

@@ -8,8 +8,10 @@ from fedmrl.data import read, write_npz
 from fedmrl.errors import InputError
 from fedmrl.recipes import recipe_for
 from simulator import Settings, load_client, simulate
+from simulator.folder import RunFolder
 from simulator.pools import place
-from tests.simulator.runs import SMALL, logged
+from simulator.rounds import rehearse
+from tests.simulator.runs import SMALL, Here, logged
 from tests.synthetic import dataset
 
 
@@ -30,6 +32,13 @@ def test_the_summary_adds_up_the_rounds_and_averages_all_clients(small_run):
     for key in ("bytes_up", "bytes_down", "samples", "seconds"):
         assert summary[key] == pytest.approx(sum(line[key] for line in rounds))
     assert summary["samples_per_second"] == summary["samples"] / summary["seconds"]
+
+
+def test_a_rehearsal_trains_as_the_run_does_and_leaves_nothing(small_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    rehearsed = rehearse(Here(), RunFolder(small_run).settings())
+    assert [line["loss"] for line in rehearsed] == [line["loss"] for line in logged(small_run)]
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_client_that_drops_out_neither_trains_nor_reports(small_run):
