@@ -46,6 +46,8 @@ class Hardware:
         chosen = torch.device(resolve_device(device))
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
+            # By default cuDNN rounds fp32 to ten bits, and may add a gradient's terms in any order.
+            torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
         if threads:
             torch.set_num_threads(threads)
         keep_freed_memory()

@@ -20,7 +20,7 @@ from fedmrl.task import TaskSpec
 
 
 class FedMRL(Method):
-    skips_padding = True
+    skips_padding = replayable = True
     small_shares: Tensor
     large_shares: Tensor
 

@@ -6,5 +6,7 @@ from fedmrl.methods import Standalone
 
 
 class LGFedAvg(Standalone):
+    replayable = True
+
     def shared_part(self) -> nn.Module:
         return self.private.header
