@@ -7,6 +7,8 @@ import torch
 from fedmrl.allocator import keep_freed_memory
 from fedmrl.errors import InputError
 
+_GPU_BYTES_A_PROCESS = 5 * 10**9
+
 
 def available_devices() -> list[str]:
     """Every GPU that torch can use, or else the CPU."""
@@ -23,6 +25,13 @@ def resolve_device(name: str) -> str:
         choices = ", ".join(dict.fromkeys(["auto", "cpu", *found]))
         raise InputError(f"device '{name}' is not available to torch on this machine. Choose from: {choices}.")
     return full
+
+
+def processes_for(gpu: str) -> int:
+    """How many training processes a GPU should get. One leaves it idle between jobs, and past four they only queue."""
+    if not gpu.startswith("cuda"):
+        return 1
+    return min(max(torch.cuda.get_device_properties(gpu).total_memory // _GPU_BYTES_A_PROCESS, 1), 4)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -23,7 +23,7 @@ METHOD_HELP = (
     "fedmrl-no-mrl, fedmrl-e, or your own as FILE.py:NAME."
 )
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:1.")]
-Workers = Annotated[int | None, Option(help="Processes. One per core, or per GPU, by default.")]
+Workers = Annotated[int | None, Option(help="Processes. One per core, or up to four per GPU, by default.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")]
 
 

@@ -24,6 +24,8 @@ from simulator.settings import Settings
 
 MAX_WORKERS = 1024
 
+_LESS_MEMORY = "The same command resumes; fewer --workers need less."
+
 
 class Pool(Protocol):
     placement: list[str]
@@ -44,20 +46,22 @@ def open_pool(settings: Settings, device: str, workers: int | None, ray: str | N
         if workers:
             raise InputError("--workers counts processes on this machine. With --ray, the cluster's size decides.")
         return RayPool(ray, device)
-    devices = ["cpu"]
+    devices, per_gpu = ["cpu"], 1
     if device != "cpu":
-        from fedmrl.hardware import available_devices, resolve_device
+        from fedmrl.hardware import available_devices, processes_for, resolve_device
 
         every = device == "auto" or (device == "cuda" and "cuda:0" in available_devices())
         devices = available_devices() if every else [resolve_device(name.strip()) for name in device.split(",")]
-    return LocalPool(place(devices, workers, joblib.cpu_count(), settings.clients or MAX_WORKERS))
+        per_gpu = min(map(processes_for, devices))
+    return LocalPool(place(devices, workers, joblib.cpu_count(), settings.clients or MAX_WORKERS, per_gpu))
 
 
-def place(devices: Sequence[str], workers: int | None, cores: int, clients: int) -> list[str]:
-    """The device of each worker: by default one per GPU, or one per core but no more than there are clients."""
+def place(devices: Sequence[str], workers: int | None, cores: int, clients: int, per_gpu: int = 1) -> list[str]:
+    """The device of each worker: by default `per_gpu` on each GPU, or one per core, as far as cores and clients go."""
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers must be from 1 to {MAX_WORKERS}, not {workers}.")
-    count = workers or min(cores if set(devices) == {"cpu"} else len(devices), clients)
+    on_gpus = max(len(devices), min(per_gpu * len(devices), cores))
+    count = workers or min(cores if set(devices) == {"cpu"} else on_gpus, clients)
     return [devices[number % len(devices)] for number in range(count)]
 
 
@@ -100,9 +104,7 @@ class LocalPool:
             futures = [self._executor.submit(function, argument) for argument in arguments]
             return [future.result() for future in futures]
         except BrokenProcessPool:
-            raise FedMRLError(
-                "a worker died, perhaps for lack of memory. The same command resumes; fewer --workers need less."
-            ) from None
+            raise FedMRLError(f"a worker died, perhaps for lack of memory. {_LESS_MEMORY}") from None
 
 
 _device = "cpu"
@@ -130,8 +132,13 @@ def _begin(arguments: tuple[Settings, TaskSpec]) -> tuple[SharedModel, dict[str,
 
 
 def _run(job: Job, spare_core: bool) -> Result:
+    from torch import OutOfMemoryError
+
     from fedmrl import second_core
     from simulator import worker
 
-    with second_core.lent(spare_core):
-        return worker.run(job, _device)
+    try:
+        with second_core.lent(spare_core):
+            return worker.run(job, _device)
+    except OutOfMemoryError:
+        raise FedMRLError(f"{_device} ran out of memory. {_LESS_MEMORY}") from None

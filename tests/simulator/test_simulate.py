@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from fedmrl.data import read, write_npz
-from fedmrl.errors import InputError
+from fedmrl.errors import FedMRLError, InputError
 from fedmrl.recipes import recipe_for
 from simulator import Settings, load_client, simulate
 from simulator.folder import RunFolder
@@ -134,9 +134,21 @@ def test_a_client_that_scales_its_update_wrecks_the_plain_mean_and_not_the_defau
     assert max(last_loss(averaging="mean")) > 100
 
 
+def test_a_gpu_without_memory_is_named_with_the_way_out(tmp_path):
+    (file := tmp_path / "greedy.py").write_text(
+        "import torch\nfrom fedmrl.methods import FedAvg\n\n"
+        "class Greedy(FedAvg):\n    def loss(self, x, y):\n        raise torch.OutOfMemoryError\n"
+    )
+    with pytest.raises(FedMRLError, match=r"ran out of memory.*fewer --workers"):
+        simulate(Settings(data="digits", clients=2, rounds=1, method=f"{file}:Greedy"), tmp_path / "run", workers=1)
+
+
 def test_workers_are_dealt_over_four_gpus_in_turn():
     gpus = ["cuda:0", "cuda:1", "cuda:2", "cuda:3"]
     assert place(gpus, None, cores=64, clients=100) == gpus
+    assert place(gpus, None, cores=64, clients=100, per_gpu=3) == gpus * 3
+    assert place(gpus, None, cores=8, clients=100, per_gpu=3) == gpus * 2
+    assert place(gpus, None, cores=2, clients=100, per_gpu=3) == gpus
     assert place(gpus, 10, cores=64, clients=100) == [*gpus, *gpus, "cuda:0", "cuda:1"]
     assert place(["cpu"], None, cores=6, clients=100) == ["cpu"] * 6
     assert place(["cpu"], None, cores=6, clients=4) == ["cpu"] * 4
