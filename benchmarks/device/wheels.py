@@ -9,7 +9,7 @@ PLATFORM = "aarch64-manylinux_2_35"
 
 if __name__ == "__main__":
     project = Path(__file__).parents[2] / "pyproject.toml"
-    for version in sys.argv[1:] or ["3.10", "3.11", "3.13"]:
+    for version in sys.argv[1:] or ["3.10", "3.11", "3.13", "3.14"]:
         # Unlike pip, uv reads the dependencies' conditions for the other platform, and downloads only metadata.
         command = [sys.executable, "-m", "uv", "pip", "compile", str(project), "--no-header", "--no-annotate"]
         command += ["--only-binary", ":all:", "--python-platform", PLATFORM, "--python-version", version]
