@@ -19,7 +19,7 @@ from fedmrl.methods import FedMRL, Method, Standalone, Turn
 from fedmrl.methods.readout import Features, Predictor
 from fedmrl.methods.state import as_arrays, as_tensors, copy_into, count_parameters
 from fedmrl.methods.turn import progress
-from fedmrl.models.catalog import is_from_file, resolve_model
+from fedmrl.models.catalog import resolve_model
 from fedmrl.models.zoo import shared_model
 from fedmrl.recipes import Recipe
 from fedmrl.seeds import derive, generator
@@ -100,8 +100,7 @@ class Learner:
         self.hardware.seed(derive(self.seed, "dropout", self.name, round))
         recipe = self.recipe.model_copy(update={"batch_size": batch_size or self.recipe.batch_size})
         batches = self._source(turn.train).shuffled(recipe, work, self.hardware.dtype, rng)
-        rate, replayable = recipe.rate(round, rounds), self.method.replayable and not is_from_file(self.model)
-        trained, loss = loop.train(self.method, batches, rate, self.hardware, between_steps, replayable)
+        trained, loss = loop.train(self.method, batches, recipe.rate(round, rounds), self.hardware, between_steps)
 
         norms = torch._foreach_norm([t for t in self.method.state_dict().values() if t.is_floating_point()])
         if not math.isfinite(loss + torch.stack(norms).sum().item()):

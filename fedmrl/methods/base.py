@@ -30,14 +30,11 @@ class Method(nn.Module, ABC):
     """Values of some of them, among which `fedmrl reproduce` chooses on validation data."""
     skips_padding = False
     """Set beside a `loss` that leaves out rows labelled -100, as `cross_entropy` does. A new loss inherits nothing."""
-    replayable = False
-    """Set where `loss` does the same tensor arithmetic on every batch of one size. No subclass inherits it."""
 
     prior: Tensor
     """Added to every header's logits: the client's log class prior, or zero where the recipe has none."""
 
     def __init_subclass__(cls) -> None:
-        cls.replayable = vars(cls).get("replayable", False)
         if "loss" in vars(cls):
             cls.skips_padding = vars(cls).get("skips_padding", False)
 

@@ -12,7 +12,7 @@ from fedmrl.task import TaskSpec
 class Standalone(Method):
     """The private model trains alone, and nothing is exchanged."""
 
-    skips_padding = replayable = True
+    skips_padding = True
 
     def build(self, task: TaskSpec, model: str, seed: int) -> None:
         self.private = private_model(model, task, self.recipe, seed)
@@ -27,7 +27,7 @@ class Standalone(Method):
 class FedAvg(Method):
     """Only the shared model (McMahan et al. 2017, arXiv 1602.05629), with the recipe's prior and server step."""
 
-    skips_padding = replayable = True
+    skips_padding = True
 
     def build(self, task: TaskSpec, model: str, seed: int) -> None:
         self.shared = shared_model(task, self.recipe, seed)

@@ -20,7 +20,7 @@ from fedmrl.task import TaskSpec
 
 
 class FedMRL(Method):
-    skips_padding = replayable = True
+    skips_padding = True
     small_shares: Tensor
     large_shares: Tensor
 

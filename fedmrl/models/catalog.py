@@ -98,17 +98,13 @@ def shared_architecture(task: TaskSpec, layout: str, d1: int) -> Architecture:
     return parse_layout(layout if task.kind == "image" else SHARED_FOR_SERIES, d1)
 
 
-def is_from_file(model: str) -> bool:
-    return model.rpartition(":")[0].endswith(".py")
-
-
 def resolve_model(name: str, task: TaskSpec | None) -> str:
     """The name as it is stored: a zoo name or `shared` in lower case, or `FILE.py:FACTORY` with a full path.
 
     Without a task, a model for any kind of input passes.
     """
-    if is_from_file(name):
-        file, _, factory = name.rpartition(":")
+    file, _, factory = name.rpartition(":")
+    if file.endswith(".py"):
         if not Path(file).expanduser().is_file():
             raise InputError(f"model {name}: there is no file {file}.")
         return f"{Path(file).expanduser().resolve()}:{factory}"

@@ -11,7 +11,6 @@ from fedmrl.hardware import Hardware
 from fedmrl.methods.base import Method
 from fedmrl.training.batches import Batch, padded
 from fedmrl.training.optimiser import Optimiser
-from fedmrl.training.replay import replayed
 
 _IGNORED = -100
 
@@ -22,12 +21,8 @@ def train(
     rate: float,
     hardware: Hardware,
     between_steps: Callable[[], None] | None = None,
-    replayable: bool = False,
 ) -> tuple[int, float]:
-    """Take one step on each batch. Returns the samples seen and their mean loss.
-
-    `replayable` says that the method and its models do the same arithmetic on every batch of one size.
-    """
+    """Take one step on each batch. Returns the samples seen and their mean loss."""
     recipe = method.recipe
     seen, total = 0, torch.zeros((), device=hardware.device)
     pads = method.ignores_padding()
@@ -37,19 +32,13 @@ def train(
         for name, part in method.named_children():
             own_rate = rate if name == "shared" else rate * recipe.private_lr
             optimisers.append(stack.enter_context(Optimiser(part, own_rate, recipe, hardware.dtype)))
-
-        def step(x: Tensor, y: Tensor) -> None:
+        for x, y in batches:
             with hardware.autocast():
                 loss = method.loss(*_padded(x, y, recipe.batch_size)) if pads else method.loss(x, y)
             loss.backward()
             second_core.run(*(optimiser.step for optimiser in optimisers))
-            total.add_(loss.detach(), alpha=len(y))
-
-        replays = replayable and hardware.device.type == "cuda"
-        take_step = stack.enter_context(replayed(step, hardware.device)) if replays else step
-        for x, y in batches:
-            take_step(x, y)
             seen += len(y)
+            total.add_(loss.detach(), alpha=len(y))
             if between_steps:
                 between_steps()
     return seen, total.item() / seen

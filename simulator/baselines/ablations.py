@@ -24,8 +24,6 @@ class PrivateHeaderOnly(FedMRL):
 class WithoutMRL(PrivateHeaderOnly):
     """The private header scores the whole fused vector, and that is the only loss."""
 
-    replayable = True
-
     def nested_headers(self) -> list[tuple[Tensor, Tensor]]:
         return [(self.private.header.weight, self.private.header.bias)]
 
@@ -37,7 +35,6 @@ class EfficientMRL(PrivateHeaderOnly):
     """
 
     defaults: ClassVar = {"prefixes": 2.0}
-    replayable = True
 
     def nested_headers(self) -> list[tuple[Tensor, Tensor]]:
         header = self.private.header

@@ -39,7 +39,7 @@ class MeanOfOthers(CustomServer):
 class FD(Standalone):
     server = MeanOfOthers
     defaults: ClassVar = {"gamma": 1.0}
-    skips_padding = replayable = True
+    skips_padding = True
     teachers: Tensor
 
     def build(self, task: TaskSpec, model: str, seed: int) -> None:

@@ -19,7 +19,7 @@ _HELD_OUT = 0.05
 
 class FedAPEN(TwoModels):
     defaults: ClassVar = {"mix_epochs": 10.0, "mix_lr": 1e-3}
-    skips_padding = replayable = True
+    skips_padding = True
     private_share: Tensor
 
     def build(self, task: TaskSpec, model: str, seed: int) -> None:

@@ -13,7 +13,6 @@ from simulator.baselines.descent import descend, shuffled
 
 class FineTunedFedAvg(FedAvg):
     defaults: ClassVar = {"tune_epochs": 20.0}
-    replayable = True
 
     def personalise(self, turn: Turn) -> None:
         if not len(turn.train) or not len(turn.validation):

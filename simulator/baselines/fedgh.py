@@ -24,7 +24,6 @@ class TrainedHeader(CustomServer):
 class FedGH(SendsPrototypes):
     server = TrainedHeader
     defaults: ClassVar = {"server_epochs": 1.0, "server_lr": 0.01}
-    replayable = True
 
     def shared_part(self) -> nn.Module:
         return self.private.header

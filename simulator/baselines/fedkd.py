@@ -55,7 +55,7 @@ class CutUpdates(CustomServer):
 class FedKD(TwoModels):
     server = CutUpdates
     defaults: ClassVar = {"first_energy": 0.95, "last_energy": 0.98}
-    skips_padding = replayable = True
+    skips_padding = True
 
     def build(self, task: TaskSpec, model: str, seed: int) -> None:
         super().build(task, model, seed)

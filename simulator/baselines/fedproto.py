@@ -33,7 +33,7 @@ class FedProto(SendsPrototypes):
     server = MeanPrototypes
     defaults: ClassVar = {"lambda": 1.0, "nearest": 0.0}
     candidates: ClassVar = {"lambda": (0.1, 1.0, 10.0)}
-    skips_padding = replayable = True
+    skips_padding = True
     prototypes: Tensor
     known: Tensor
 

@@ -49,7 +49,6 @@ class FedTGP(FedProto):
     server = TrainedPrototypes
     defaults: ClassVar = {"lambda": 10.0, "nearest": 1.0, "margin": 100.0, "server_epochs": 100.0, "server_lr": 0.01}
     candidates: ClassVar = {}
-    replayable = True
 
     def first_state(self) -> Tensors:
         classes, width = self.prototypes.shape

@@ -24,7 +24,7 @@ class TwoModels(Standalone):
 
 class FML(TwoModels):
     defaults: ClassVar = {"mutual": 0.5}
-    skips_padding = replayable = True
+    skips_padding = True
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         private, shared = self.private(x) + self.prior, self.shared(x) + self.prior

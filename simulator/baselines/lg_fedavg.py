@@ -6,7 +6,5 @@ from fedmrl.methods import Standalone
 
 
 class LGFedAvg(Standalone):
-    replayable = True
-
     def shared_part(self) -> nn.Module:
         return self.private.header

@@ -4,7 +4,7 @@ Its tensors lie in ordinary memory and the CPU's kernels compute them. They only
 they are, and refuse what CUDA's refuse. So it shows nothing about a GPU's own kernels, memory or speed.
 """
 
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from unittest.mock import Mock, patch
 
 import torch
@@ -80,7 +80,6 @@ def pretended_gpu():
         patch.multiple(torch.cuda, **driver),
         patch("fedmrl.hardware.available_devices", lambda: [str(GPU)]),
         patch("torch.autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs)),
-        patch("fedmrl.training.loop.replayed", lambda step, _: nullcontext(step)),
         _Placement(),
     ):
         yield
