@@ -14,11 +14,12 @@ from benchmarks.fleet.rig import FEDMRL, Rig, on_loopback
 from export import export_model
 from fedmrl.data import ReadOptions, read
 from fedmrl.recipes import RECIPES, recipe_for
-from simulator import Settings, load_client, simulate
+from simulator import Settings, load_client, reproduce, simulate
 from tests.fedmrl.data.makers import photo_folder
 
 NARROW = recipe_for("edge", shared="stem8 res down8", d1=8)
 SMALL = ReadOptions(image_size=16)
+STUDY = {"budget": "quick", "rounds": 2, "data": ["cifar10"], "clients": [100], "methods": ["fd", "fedmrl@edge"]}
 
 
 def edit(file, change):
@@ -71,4 +72,5 @@ if __name__ == "__main__":
     photo_folder(Path("photos"), size=(16, 16))
     federate()
     simulate_in_part()
+    reproduce(["table1"], "study", **STUDY, device="cpu")
     remove_keys_and_paths()

@@ -18,8 +18,8 @@ from benchmarks.fleet.rig import FEDMRL, Rig, on_loopback
 from edge_client.workshop import load_device
 from export import OnnxModel, predict
 from fedmrl.wire.envelope import public_key
-from simulator import load_client
-from tests.formats.make import edit
+from simulator import load_client, report, reproduce
+from tests.formats.make import STUDY, edit
 
 FORMATS = sorted(Path(__file__).parent.glob("[0-9]*"))
 KEY_FILES = {
@@ -97,6 +97,17 @@ def test_a_run_opens_and_resumes_where_its_data_now_is(stored, cli):
     lines = Path("run/rounds.jsonl").read_text().splitlines()
     assert (len(lines), lines[:2]) == (3, (stored / "run/rounds.jsonl").read_text().splitlines())
     assert load_client("run", 1)[0].rounds_trained == 3
+
+
+def test_a_study_repeats_none_of_its_runs_and_reports_them(stored):
+    def refuse_new_runs(lines):
+        assert [(line.runs, line.new) for line in lines] == [(2, 0)]
+
+    reproduce(["table1"], "study", **STUDY, device="cpu", workers=1, on_plan=refuse_new_runs)
+
+    table = report(["study"]).with_name("table1.md").read_text()
+    scores = [json.loads(file.read_text())["accuracy"] for file in (stored / "study").glob("runs/*/summary.json")]
+    assert [f"{score:.2f}" in table for score in scores] == [True, True]
 
 
 def test_no_key_and_no_path_of_a_machine_is_stored(stored):
