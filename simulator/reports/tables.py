@@ -13,6 +13,7 @@ PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", PLUS_MINUS: r"$\pm$"}
 _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"} | {sign: f"{{{sign}}}" for sign in "[]*"}
+_ROWS_A_PAGE = 36
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,16 @@ class Table:
         return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows)) + f"\n{_markdown(caption)}\n"
 
     def latex(self, caption: str) -> str:
+        """A table that is wider than the page shrinks to fit it. One that is longer goes on in another float."""
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in self._cells())
         alignment = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table*}", r"\centering\small"]
-        lines += [rf"\caption{{{_latex(caption)}}}", rf"\begin{{tabular}}{{{alignment}}}"]
-        lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table*}"]
+        lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+        for first in range(0, len(rows), _ROWS_A_PAGE):
+            lines += [r"\begin{table*}", r"\centering\small"]
+            lines += [r"\emph{Continued}\par\smallskip" if first else rf"\caption{{{_latex(caption)}}}"]
+            lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+            lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
+            lines += [*rows[first : first + _ROWS_A_PAGE], r"\bottomrule", r"\end{tabular}}", r"\end{table*}"]
         return "\n".join(lines) + "\n"
 
     def html(self) -> str:
