@@ -1,0 +1,1 @@
+"""The recorded runs behind docs/paper.md, and a control for them."""
