@@ -8,8 +8,9 @@ install: .venv/installed
 demo: .venv/installed
 	$(BIN)/fedmrl demo
 
+# A file's tests stay on one worker, since many share a running federation or a finished study.
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
