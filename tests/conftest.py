@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A script's background job ignores Ctrl-C, and so would every process that a test means to stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
