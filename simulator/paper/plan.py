@@ -36,6 +36,7 @@ class Plan:
     def __init__(self, study: Study, budget: Budget, cells: Iterable[Cell]) -> None:
         self.study, self.budget = study, budget
         self._trials = {cell: cell.trials(budget) for cell in cells}
+        self.cells = list(self._trials)
         self.trials = {trial: trial.settings(budget) for trials in self._trials.values() for trial in trials}
 
     def settled(self, despite_failures: bool = False) -> dict[Cell, Settings]:

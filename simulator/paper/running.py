@@ -137,7 +137,7 @@ class _Lanes:
             raise RunsFailed(self._failures, len(self._started) - len(self._failures))
 
     def _start(self, cells: dict[Cell, Settings]) -> None:
-        self._plan.study.add(self._plan.budget, cells)
+        self._plan.study.add(self._plan.budget, cells, asked=self._plan.cells)
         for settings in cells.values():
             if (path := self._plan.study.run_for(settings).path) not in self._started:
                 self._started[path] = self._threads.submit(self._finish, settings)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -27,6 +27,8 @@ class _Record(_Version):
     cells: list[tuple[Cell, str]]
     checksums: dict[str, str | None]
     """By method."""
+    waiting: list[Cell] = []
+    """These have no run yet, because trials must first decide their settings."""
 
 
 def is_study(folder: Path) -> bool:
@@ -51,8 +53,12 @@ class Study:
         return self._record().budget
 
     def cells(self) -> dict[Cell, RunFolder]:
-        """All that any command has asked for, finished or not."""
+        """All that have a run, finished or not."""
         return {cell: self._run(name) for cell, name in self._record().cells}
+
+    def unfinished(self) -> list[Cell]:
+        """All that any command has asked for, and that have no result yet."""
+        return [cell for cell, run in self.cells().items() if not run.is_finished()] + self._record().waiting
 
     def run_for(self, settings: Settings) -> RunFolder:
         """Named by all that decides its result, so that cells which need the same run share it."""
@@ -67,13 +73,16 @@ class Study:
         digest = hashlib.sha256(settings.model_dump_json(exclude_none=True).encode()).hexdigest()[:10]
         return self._run(f"{name}-seed{settings.seed}-{digest}")
 
-    def add(self, budget: Budget, cells: Mapping[Cell, Settings]) -> None:
+    def add(self, budget: Budget, cells: Mapping[Cell, Settings], asked: Iterable[Cell]) -> None:
         """The cells of a method whose file has since been edited are forgotten, so that no row mixes two versions."""
         old = self._record() if is_study(self.path) else _Record(format=FORMAT, budget=budget, cells=[], checksums={})
         checksums = old.checksums | {settings.method: settings.method_checksum for settings in cells.values()}
-        known = {cell: run for cell, run in old.cells if checksums[cell.method] == old.checksums[cell.method]}
+        unedited = {method for method, checksum in old.checksums.items() if checksums[method] == checksum}
+        known = {cell: run for cell, run in old.cells if cell.method in unedited}
         known |= {cell: self.run_for(settings).path.name for cell, settings in cells.items()}
-        record = _Record(format=FORMAT, budget=budget, cells=list(known.items()), checksums=checksums)
+        asked = [*(cell for cell in old.waiting if cell.method in unedited), *asked]
+        waiting = [cell for cell in dict.fromkeys(asked) if cell not in known]
+        record = _Record(format=FORMAT, budget=budget, cells=list(known.items()), checksums=checksums, waiting=waiting)
         write_atomic(self._file, record.model_dump_json())
 
     def _run(self, name: str) -> RunFolder:

@@ -1,6 +1,7 @@
 """`fedmrl report`."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -79,8 +80,8 @@ def _exhibits(study: Study) -> Iterator[Exhibit]:
     cells, run_in = study.cells(), cache(lambda path: Run(RunFolder(path)))
     finished = {cell: run_in(cells[cell].path) for cell in sorted(cells, key=order) if cells[cell].is_finished()}
     found = CellRuns(study.budget().name, finished).by(lambda cell: cell.exhibit)
+    missing = Counter(cell.exhibit for cell in study.unfinished())
     for name, (title, make) in EXHIBITS.items():
         if name in found:
-            missing = sum(cell.exhibit == name and cell not in finished for cell in cells)
-            gap = f" Unfinished runs, which are left out: {missing}." if missing else ""
+            gap = f" Unfinished runs, which are left out: {missing[name]}." if missing[name] else ""
             yield from (replace(each, note=each.note + gap) for each in make(title, found[name]))

@@ -139,6 +139,31 @@ def test_fedprotos_lambda_follows_validation_accuracy_and_not_test(study, tmp_pa
     assert {(cell.homogeneous, settled[cell].options["lambda"]) for cell in cells} == {(False, 10), (True, 0.1)}
 
 
+def test_a_cell_that_waits_for_its_trials_is_reported_as_unfinished(study, stand_in, monkeypatch, tmp_path):
+    monkeypatch.setenv("FEDMRL_CACHE", stand_in["FEDMRL_CACHE"])
+    monkeypatch.setattr("simulator.paper.running.open_pool", lambda *_: Here())
+    monkeypatch.setattr("simulator.paper.running._estimate", lambda *_: Estimate(1, ["cpu"]))
+    out, sitting = tmp_path / "part", {"budget": "quick", "rounds": 2, "data": ["cifar10"], "clients": [2]}
+
+    def copy_runs(method):
+        for cell, run in Study(study).cells().items():
+            if cell.method == method and cell.exhibit in ("fig4", "tuning"):
+                shutil.copytree(run.path, out / "runs" / run.path.name, dirs_exist_ok=True)
+
+    def stop(*_):
+        raise InputError("stopped")
+
+    monkeypatch.setattr("simulator.paper.running.simulate_on", stop)
+    with pytest.raises(RunsFailed):
+        reproduce(["fig4"], out, **sitting)
+    copy_runs("fedmrl")
+    assert "Unfinished runs, which are left out: 1." in report([out]).read_text()
+
+    copy_runs("fedproto")
+    reproduce(["fig4"], out, **sitting)
+    assert Study(out).unfinished() == []
+
+
 def test_another_budget_is_named_and_changes_nothing(study):
     before = (study / "study.json").read_bytes()
     with pytest.raises(InputError, match="rounds was 2, not 3"):
