@@ -28,7 +28,6 @@ class _Record(_Version):
     checksums: dict[str, str | None]
     """By method."""
     waiting: list[Cell] = []
-    """These have no run yet, because trials must first decide their settings."""
 
 
 def is_study(folder: Path) -> bool:
@@ -56,9 +55,9 @@ class Study:
         """All that have a run, finished or not."""
         return {cell: self._run(name) for cell, name in self._record().cells}
 
-    def unfinished(self) -> list[Cell]:
-        """All that any command has asked for, and that have no result yet."""
-        return [cell for cell, run in self.cells().items() if not run.is_finished()] + self._record().waiting
+    def waiting(self) -> list[Cell]:
+        """All that have no run yet, because trials must first decide their settings."""
+        return self._record().waiting
 
     def run_for(self, settings: Settings) -> RunFolder:
         """Named by all that decides its result, so that cells which need the same run share it."""

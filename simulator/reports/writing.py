@@ -80,7 +80,7 @@ def _exhibits(study: Study) -> Iterator[Exhibit]:
     cells, run_in = study.cells(), cache(lambda path: Run(RunFolder(path)))
     finished = {cell: run_in(cells[cell].path) for cell in sorted(cells, key=order) if cells[cell].is_finished()}
     found = CellRuns(study.budget().name, finished).by(lambda cell: cell.exhibit)
-    missing = Counter(cell.exhibit for cell in study.unfinished())
+    missing = Counter(cell.exhibit for cell in [*cells, *study.waiting()] if cell not in finished)
     for name, (title, make) in EXHIBITS.items():
         if name in found:
             gap = f" Unfinished runs, which are left out: {missing[name]}." if missing[name] else ""

@@ -61,6 +61,14 @@ def rows(folder, name):
     return list(csv.DictReader((folder / "report" / f"{name}.csv").read_text().splitlines()))
 
 
+@pytest.fixture
+def in_this_process(stand_in, monkeypatch):
+    """`reproduce` starts no workers, and times no rounds for its estimate."""
+    monkeypatch.setenv("FEDMRL_CACHE", stand_in["FEDMRL_CACHE"])
+    monkeypatch.setattr("simulator.paper.running.open_pool", lambda *_: Here())
+    monkeypatch.setattr("simulator.paper.running._estimate", lambda *_: Estimate(1, ["cpu"]))
+
+
 def results(folder):
     return {cell: run.results() for cell, run in Study(folder).cells().items() if run.is_finished()}
 
@@ -139,10 +147,8 @@ def test_fedprotos_lambda_follows_validation_accuracy_and_not_test(study, tmp_pa
     assert {(cell.homogeneous, settled[cell].options["lambda"]) for cell in cells} == {(False, 10), (True, 0.1)}
 
 
-def test_a_cell_that_waits_for_its_trials_is_reported_as_unfinished(study, stand_in, monkeypatch, tmp_path):
-    monkeypatch.setenv("FEDMRL_CACHE", stand_in["FEDMRL_CACHE"])
-    monkeypatch.setattr("simulator.paper.running.open_pool", lambda *_: Here())
-    monkeypatch.setattr("simulator.paper.running._estimate", lambda *_: Estimate(1, ["cpu"]))
+@pytest.mark.usefixtures("in_this_process")
+def test_a_cell_that_waits_for_its_trials_is_reported_as_unfinished(study, monkeypatch, tmp_path):
     out, sitting = tmp_path / "part", {"budget": "quick", "rounds": 2, "data": ["cifar10"], "clients": [2]}
 
     def copy_runs(method):
@@ -161,7 +167,7 @@ def test_a_cell_that_waits_for_its_trials_is_reported_as_unfinished(study, stand
 
     copy_runs("fedproto")
     reproduce(["fig4"], out, **sitting)
-    assert Study(out).unfinished() == []
+    assert "Unfinished runs" not in report([out]).read_text()
 
 
 def test_another_budget_is_named_and_changes_nothing(study):
@@ -171,10 +177,8 @@ def test_another_budget_is_named_and_changes_nothing(study):
     assert (study / "study.json").read_bytes() == before
 
 
-def test_a_failing_method_of_ones_own_spoils_no_other_row(study, stand_in, monkeypatch, tmp_path):
-    monkeypatch.setenv("FEDMRL_CACHE", stand_in["FEDMRL_CACHE"])
-    monkeypatch.setattr("simulator.paper.running.open_pool", lambda *_: Here())
-    monkeypatch.setattr("simulator.paper.running._estimate", lambda *_: Estimate(1, ["cpu"]))
+@pytest.mark.usefixtures("in_this_process")
+def test_a_failing_method_of_ones_own_spoils_no_other_row(study, tmp_path):
     copy, file = shutil.copytree(study, tmp_path / "copy"), tmp_path / "mine.py"
     code = "from fedmrl.methods import Standalone\nclass Good(Standalone): pass\nclass Bad(Standalone):\n"
     file.write_text(code + "    def loss(self, x, y): return super().loss(x, y) / 0\n")
