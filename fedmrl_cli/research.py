@@ -1,5 +1,6 @@
 """The researcher's commands."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -138,7 +139,13 @@ def _progress(rounds: int) -> Iterator[Callable[[dict[str, Any]], None]]:
         "left",
         "{task.description}",
     )
-    with Progress(*columns, console=console, refresh_per_second=2, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns,
+        console=console,
+        refresh_per_second=2,
+        speed_estimate_period=math.inf,  # a period shorter than a round gives no estimate
+        disable=not console.is_terminal,
+    ) as bar:
         task = bar.add_task("", total=rounds, start=False)
 
         def show(line: dict[str, Any]) -> None:
@@ -149,7 +156,8 @@ def _progress(rounds: int) -> Iterator[Callable[[dict[str, Any]], None]]:
                 latest = f"validation accuracy {_percent(line['validation_accuracy'])}"
                 bar.update(task, description=latest)
                 if bar.disable:
-                    left = bar.tasks[0].time_remaining or 0
-                    print(f"round {line['round']}/{rounds}, {left:.0f} s left, {latest}", file=sys.stderr)
+                    seconds = bar.tasks[0].time_remaining
+                    left = "" if seconds is None else f"{seconds:.0f} s left, "
+                    print(f"round {line['round']}/{rounds}, {left}{latest}", file=sys.stderr)
 
         yield show
