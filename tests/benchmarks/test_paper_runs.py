@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from simulator import report
+from simulator.folder import RunFolder, flattened
 from simulator.paper.budgets import budget_for
 from simulator.paper.cells import cells_for
 from simulator.paper.plan import Plan
@@ -38,3 +39,9 @@ def test_each_row_of_results_in_the_docs_begins_a_row_of_the_recorded_runs_repor
     rows = [line for line in (ROOT / "docs/paper.md").read_text().splitlines() if line.startswith("| CIFAR-")]
     assert rows
     assert [row for row in rows if f"\n{row}" not in reported] == []
+
+
+def test_the_wide_run_differs_from_the_long_pairs_fedmrl_only_in_width_and_length(recorded):
+    [long] = {run.path for cell, run in Study(recorded / "paper-long").cells().items() if cell.method == "fedmrl"}
+    narrow, wide = (flattened(RunFolder(path).results()["settings"]) for path in (long, recorded / "paper-wide"))
+    assert wide == narrow | {"recipe d1": 500, "rounds": 100}
