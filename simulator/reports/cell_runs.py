@@ -14,10 +14,14 @@ ROW_COLUMNS = ("Data", "N", "Method")
 class CellRuns:
     budget: str
     found: dict[Cell, Run]
+    unfinished: tuple[Cell, ...] = ()
 
     def by(self, key: Callable[[Cell], Key]) -> "dict[Key, CellRuns]":
-        groups = grouped(self.found, key)
-        return {each: CellRuns(self.budget, {cell: self.found[cell] for cell in groups[each]}) for each in groups}
+        unfinished = grouped(self.unfinished, key)
+        return {
+            each: CellRuns(self.budget, {cell: self.found[cell] for cell in cells}, tuple(unfinished.get(each, ())))
+            for each, cells in grouped(self.found, key).items()
+        }
 
     def columns(self) -> "list[CellRuns]":
         """By data set and number of clients."""

@@ -43,10 +43,11 @@ def tuning_table(title: str, found: CellRuns) -> Iterator[Exhibit]:
     for homogeneous, of_models in found.by(lambda cell: cell.homogeneous).items():
         for names, trials in of_models.rows():
             best = max(trials.runs, key=lambda run: run.summary["validation_accuracy"] or 0)
+            choice = "best so far" if trials.unfinished else "best"
             for cell, run in trials.found.items():
                 setting = ", ".join(f"{key}={value:g}" for key, value in cell.options)
                 models, score = "CNN-1" if homogeneous else "CNN-1 to 5", over_seeds([run], "validation_accuracy")
-                rows.append([*names, models, setting, score, "best" if run is best else ""])
+                rows.append([*names, models, setting, score, choice if run is best else ""])
     table = Table([*ROW_COLUMNS, "Models", "Setting", "Validation accuracy", "Choice"], rows, labels=5)
     note = f"Each column of a table, and the figures at its N, use the best on validation data. {found.budget_note}"
     yield Exhibit("tuning", title, note, table)

@@ -1,7 +1,6 @@
 """`fedmrl report`."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -79,9 +78,10 @@ def _exhibits(study: Study) -> Iterator[Exhibit]:
 
     cells, run_in = study.cells(), cache(lambda path: Run(RunFolder(path)))
     finished = {cell: run_in(cells[cell].path) for cell in sorted(cells, key=order) if cells[cell].is_finished()}
-    found = CellRuns(study.budget().name, finished).by(lambda cell: cell.exhibit)
-    missing = Counter(cell.exhibit for cell in [*cells, *study.waiting()] if cell not in finished)
+    unfinished = tuple(cell for cell in [*cells, *study.waiting()] if cell not in finished)
+    found = CellRuns(study.budget().name, finished, unfinished).by(lambda cell: cell.exhibit)
     for name, (title, make) in EXHIBITS.items():
         if name in found:
-            gap = f" Unfinished runs, which are left out: {missing[name]}." if missing[name] else ""
+            missing = len(found[name].unfinished)
+            gap = f" Unfinished runs, which are left out: {missing}." if missing else ""
             yield from (replace(each, note=each.note + gap) for each in make(title, found[name]))

@@ -147,6 +147,15 @@ def test_fedprotos_lambda_follows_validation_accuracy_and_not_test(study, tmp_pa
     assert {(cell.homogeneous, settled[cell].options["lambda"]) for cell in cells} == {(False, 10), (True, 0.1)}
 
 
+def test_a_setting_is_the_best_only_once_all_trials_of_its_column_have_finished(study, tmp_path):
+    copy = Study(shutil.copytree(study, tmp_path / "copy"))
+    trial = next(run for cell, run in copy.cells().items() if cell.exhibit == "tuning" and cell.homogeneous)
+    trial.summary.unlink()
+    report([copy.path])
+    choices = {row["Models"]: row["Choice"] for row in rows(copy.path, "tuning") if row["Choice"]}
+    assert choices == {"CNN-1 to 5": "best", "CNN-1": "best so far"}
+
+
 @pytest.mark.usefixtures("in_this_process")
 def test_a_cell_that_waits_for_its_trials_is_reported_as_unfinished(study, monkeypatch, tmp_path):
     out, sitting = tmp_path / "part", {"budget": "quick", "rounds": 2, "data": ["cifar10"], "clients": [2]}
