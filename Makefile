@@ -29,8 +29,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# uv unpacks and compiles on every core, and pip on one.
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev,ray]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[dev,ray]'
 	touch $@ .venv/installed
 
 .venv/installed-flower: benchmarks/requirements.txt | .venv/installed
