@@ -1,7 +1,6 @@
 """`serve`: the hub on a thread of its own, beside the HTTP API and the embedded broker on an event loop."""
 
 import asyncio
-import gc
 import logging
 import socket
 import threading
@@ -18,6 +17,7 @@ from aggregator.api import build_app
 from aggregator.federation import Federation
 from aggregator.hub import Hub
 from aggregator.keys import BROKER_FILES
+from fedmrl.collector import sparing_libraries
 from fedmrl.errors import InputError
 from fedmrl.files import hold_folder
 from fedmrl.wire.access import Address, BrokerAccess, down_topic, up_topic
@@ -107,8 +107,7 @@ async def _run(federation: Federation, relay: _Relay, web: socket.socket, mqtt: 
 
             files, retired = federation.folder / BROKER_FILES, federation.store.retired_serials
             await stack.enter_async_context(embedded_broker(mqtt, files, federation.id, retired))
-        gc.freeze()  # Otherwise each full collection walks every imported module, and stalls the API meanwhile.
-        stack.callback(gc.unfreeze)
+        stack.enter_context(sparing_libraries())  # a collection stalls the API
         relay.start()
         serving = asyncio.create_task(server.serve([web]))
         while relay.is_alive() and not serving.done():

@@ -12,6 +12,7 @@ from edge_client.options import DeviceOptions
 from edge_client.profile import read_profile
 from edge_client.terms import Terms
 from edge_client.workshop import Workshop
+from fedmrl.collector import sparing_libraries
 from fedmrl.errors import Diverged, FedMRLError, InputError
 from fedmrl.files import hold_folder, make_folder, write_atomic
 
@@ -30,7 +31,7 @@ def run_client(
     identity = Identity.of(folder, invitation, broker)
     Workshop.precheck(folder, options)
     make_folder(folder, secret=True)
-    with hold_folder(folder):
+    with hold_folder(folder), sparing_libraries():
         identity.save(folder)
         log.info("%s is calling %s.", identity.invitation.name, identity.access.url)
         terms = Terms.of(folder)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from fedmrl.collector import sparing_libraries
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -19,6 +21,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDMRL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield Path(os.environ["FEDMRL_CACHE"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """A device collects garbage after each task, and would walk every library that any test has loaded."""
+    with sparing_libraries():
+        yield
 
 
 @pytest.fixture(scope="session")
