@@ -99,6 +99,8 @@ def cost_to_target(title: str, found: CellRuns) -> Iterator[Exhibit]:
                 axes.set_yticks([])
             elif max(means) > 30 * min(means):
                 axes.set(yscale="log", ylim=(min(means) / 5, None))
+            else:
+                axes.locator_params("y", integer=True, steps=[1, 2, 5, 10])
             axes.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
 
     rows: list[list[Value]] = []
