@@ -112,9 +112,10 @@ def test_the_rate_is_level_and_then_cools_and_an_extension_restores_it():
     assert PAPER.rate(500, 500) == 0.01
 
 
-def test_a_round_of_edge_takes_no_more_flops_than_the_papers_ten_epochs():
+def test_a_round_of_edge_takes_no_more_flops_than_the_papers_ten_epochs(monkeypatch):
     data = dataset(classes=100, train=64)
-    hardware = Hardware.choose("cpu", "bf16")  # the counter does not know the oneDNN layers that fp32 uses
+    hardware = Hardware.choose("cpu", "fp32")
+    monkeypatch.setattr("fedmrl.models.stages._X86_LIBRARIES", False)  # the counter does not know oneDNN's layers
 
     def flops(recipe):
         snapshot = first_shared_model(data.task, recipe, 0).snapshot(recipe)
